@@ -34,6 +34,7 @@ class Columns:
         self._values: Floats = np.empty((0, 0))
         self._fresh: Flags = np.empty((0, 0), bool)
         self._older = self._recent()
+        self._older_is_padded = False
         self._width = 1
 
     @property
@@ -57,6 +58,9 @@ class Columns:
         # The clock may be set back; a trace's times never fall.
         self._t[row] = max(sample.t, self.last_t)
         self._took(1)
+        if len(self._older) and not self._older_is_padded:
+            # Their number rises for ever longer between halvings, which would look like a leak.
+            self._older, self._older_is_padded = self._older.with_room_for(self.capacity), True
 
     def extend(self, t: Floats, names: Sequence[str], values: Floats, fresh: Flags) -> None:
         """Add many samples: a row of `values` for each time, and a column for each name."""
@@ -126,7 +130,7 @@ class Columns:
         self._names, self._places = names, np.array(places, np.intp)
         if len(columns) > len(self._columns):
             self._columns = columns
-            self._older = self._older.widened(len(columns))
+            self._older, self._older_is_padded = self._older.widened(len(columns)), False
             self._reallocate(0, len(self._t))
 
     def _make_room(self, rows: int) -> None:
@@ -161,7 +165,6 @@ class Columns:
         rows = Buckets.of_samples(
             number, self._t[:leaving], self._values[:leaving], self._fresh[:leaving]
         )
-        older = self._older.followed_by(rows.merged(self._width)).merged(self._width)
-        # Their number rises for ever longer between halvings, which would look like a leak.
-        self._older = older.with_room_for(self.capacity if older else 0)
+        self._older = self._older.followed_by(rows.merged(self._width)).merged(self._width)
+        self._older_is_padded = False
         self._reallocate(leaving, self.capacity)

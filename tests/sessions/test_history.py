@@ -130,6 +130,8 @@ def test_a_full_history_takes_no_more_memory_as_the_run_goes_on():
     tracemalloc.start()
     try:
         for t in range(2400):
+            if t == 1290:
+                counters = counters | {"a latecomer": 1}
             history.add(Sample(float(t), 1, 10, counters=counters))
             if t > 300 and t % 100 == 0:
                 sizes.append(tracemalloc.get_traced_memory()[0])
