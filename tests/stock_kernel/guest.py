@@ -18,6 +18,7 @@ from tests.support.ledger import SOURCE
 from tests.support.tools import ROOT, TOOLS, compiled, program, tool
 
 TIMEOUT_S = 3600
+CHECK_TIMEOUT_S = 150  # by the guest's clock
 # In the order that they need one another. A kernel may have some built in.
 MODULES = (
     "virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk "
@@ -67,7 +68,7 @@ def guest_script(pytest_arguments):
         *("env", *(f"{name}={value}" for name, value in settings.items())),
         *(sys.executable, "-m", "pytest", "-c", "/dev/null", "--rootdir=.", "--color=no", "-v"),
         *("--confcutdir=tests/stock_kernel", "-o", "python_files=*_checks.py", "--tb=short"),
-        "--no-summary",
+        *("--no-summary", "-p", "pytest_timeout", f"--timeout={CHECK_TIMEOUT_S}"),
         *("tests/stock_kernel", *pytest_arguments),
     ]
     # The guest's user must be able to reach a checkout in another's home folder.
