@@ -70,9 +70,9 @@ def compare_with(earlier: Earlier, result: Result) -> Comparison:
     # An idle or interrupted run is level too, and proves nothing.
     decided = result.verdict.status is not Status.UNDECIDED and not result.unsettled
     if decided and growth and len(ends := result.round_ends()) > 1:
-        then, now = (end.size(growth.pid, region) for end in ends[-2:])
-        if then is not None and now is not None:
-            last_round, noise = now - then, growth.trend.least_rise
+        last_round = ends[-1].change_since(ends[-2], growth.pid, region)
+        if last_round is not None:
+            noise = growth.trend.least_rise
             # What the object graphs showed to be the runtime's own warm-up is noise too.
             explained = any(
                 pid == growth.pid and region in (name, IN_USE) for pid, name in result.cleared

@@ -63,6 +63,10 @@ class Checkpoint:
         value = sample.value(name)
         return None if value is None else value + (sample.value(f"swapped_{name}") or 0)
 
+    def change_since(self, earlier: "Checkpoint", pid: int, name: str) -> float | None:
+        then, now = earlier.size(pid, name), self.size(pid, name)
+        return None if then is None or now is None else now - then
+
 
 @dataclass(frozen=True, slots=True)
 class Growth:
@@ -125,8 +129,8 @@ def measure_growth(checkpoints: Sequence[Checkpoint], per_action: bool) -> list[
 def _only_touched(checkpoints: Sequence[Checkpoint], pid: int) -> bool:
     """Half-filled blocks, such as sharp's, grow more resident as they come to reuse old pages."""
     middle, last = checkpoints[len(checkpoints) // 2], checkpoints[-1]
-    resident = _change(middle, last, pid, regions.NATIVE)
-    allocated = _change(middle, last, pid, "malloc_in_use")
+    resident = last.change_since(middle, pid, regions.NATIVE)
+    allocated = last.change_since(middle, pid, "malloc_in_use")
     if resident is None or allocated is None:
         return False
     # An array that doubles fills one mmapped block for a long time between two allocations.
@@ -141,16 +145,11 @@ def fills_huge_pages(checkpoints: Sequence[Checkpoint], growth: Growth) -> bool:
     if growth.name != regions.OTHER or last.size(pid, regions.ALLOCATOR_FREE) is None:
         return False
     resident, huge, asked = (
-        _change(first, last, pid, name) for name in (growth.name, "huge_pages", "data_size")
+        last.change_since(first, pid, name) for name in (growth.name, "huge_pages", "data_size")
     )
     if not resident or huge is None or asked is None:
         return False
     return huge > (1 - _LEVEL_SHARE) * resident > 0 and asked < _LEVEL_SHARE * resident
-
-
-def _change(earlier: Checkpoint, later: Checkpoint, pid: int, name: str) -> float | None:
-    then, now = earlier.size(pid, name), later.size(pid, name)
-    return None if then is None or now is None else now - then
 
 
 def in_use(growths: Sequence[Growth], *courses: Course) -> list[Growth]:

@@ -153,8 +153,7 @@ class Hunt:
             shrinking = False
             for growth in growing:
                 key = (growth.pid, growth.name)
-                then, now = last.size(*key), rested.size(*key)
-                share = 0.0 if then is None or now is None else (then - now) / growth.trend.rise
+                share = -(rested.change_since(last, *key) or 0) / growth.trend.rise
                 if share >= 0.75:
                     self._cleared[key] = "It was given back once the work stopped."
                 shrinking |= key not in self._cleared and share >= _NOTICEABLY_LESS * rest / 2
@@ -274,7 +273,7 @@ class Hunt:
             self._rounds.checkpoints,
             self._rounds.growth,
             culprit,
-            frozenset(self._cleared),
+            frozenset(evidence.cleared),
             source.history.sample_count,
             self._peak_rss or self._find_peak_rss(),
             self._rounds.activity.was_idle(),

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import cases
-from tests.support.tools import MEMTOP, require, run_memtop
+from tests.support.tools import MEMTOP, needs_huge_pages, run_memtop
 
 UNDER_YAMA = (sys.executable, cases.FOLDER / "memtop_under_yama.py")
 IN_CI = ("lost_blocks", "episodes", "episodes-fixed", "cached_method", "pinned_arenas")
@@ -64,8 +64,7 @@ def test_a_few_cases_get_their_answers(children, tmp_path):
 @pytest.mark.parametrize("case", cases.CASES, ids=lambda case: case.name)
 def test_every_case_its_twin_and_its_memory_unreadable(children, tmp_path, case):
     if case.finding == "huge_pages":
-        with open("/sys/kernel/mm/transparent_hugepage/enabled") as setting:
-            require("[never]" not in setting.read(), "transparent huge pages")
+        needs_huge_pages()
     itself = start(children, tmp_path / "itself", case)
     twin = case.twin and start(children, tmp_path / "twin", case.twin)
     unreadable = start(children, tmp_path / "unreadable", case, UNDER_YAMA, ("--agent", "off"))

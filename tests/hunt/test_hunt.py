@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import sys
 import tempfile
@@ -13,11 +14,12 @@ from memtop.monitor import plans
 from memtop.monitor.live import LiveSource
 from memtop.monitor.settings import Settings
 from memtop.monitor.targets import PidTarget
+from tests.support.cases import BY_NAME
 from tests.support.children import wait_until
 from tests.support.hunts import json_on_server, run_on_server, server_arguments
 from tests.support.node import start_evaluator
 from tests.support.python import needs_ptrace
-from tests.support.tools import MEMTOP, node, run_memtop
+from tests.support.tools import MEMTOP, needs_huge_pages, node, run_memtop
 
 COUNTS_COLLECTIONS = """
 import gc, mmap, sys
@@ -130,3 +132,10 @@ def test_an_idle_target_proves_no_fix(tmp_path):
     done = run_memtop("hunt", *options, "--", node(), "-e", "setInterval(() => {}, 1000)")
     found = json.loads(done.stdout)
     assert found["idle"] and found["comparison"]["level"] is None
+
+
+def test_huge_pages_that_fill_are_no_leak_in_the_table_either(tmp_path):
+    needs_huge_pages()
+    command = BY_NAME["huge_pages"].command(tmp_path)
+    report = run_memtop("hunt", "--every=1.5", "--warmup=1", "--rounds=3", "--", *command).stdout
+    assert re.search(r"^\s*other .* no leak$", report, re.MULTILINE), report

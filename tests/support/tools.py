@@ -25,6 +25,11 @@ def require(available, what):
     return available
 
 
+def needs_huge_pages():
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    require(setting.exists() and "[never]" not in setting.read_text(), "transparent huge pages")
+
+
 def program(name):
     return require(shutil.which(name), name)
 
