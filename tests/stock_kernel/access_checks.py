@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.ledger import MIB
 from tests.support.node import listening_ports, start_evaluator
-from tests.support.terminal import Terminal
+from tests.support.terminal import AGENT_IS_ON, Terminal
 from tests.support.tools import MEMTOP, node
 
 NODE_PROGRAM = "globalThis.kept = Buffer.alloc(20 << 20, 1); setTimeout(() => {}, 60000)"
@@ -70,7 +70,7 @@ def test_the_screen_offers_the_agent_and_the_sudo_command(user, server):
         terminal.press("a")
         print(terminal.wait_for(" y ", " n "))
         terminal.press("y")
-        terminal.wait_for("agent on")
+        terminal.wait_for(AGENT_IS_ON)
         terminal.press("3")
         print(terminal.wait_for("sudo ", f"--pid {server.pid}"))
         terminal.press("q")

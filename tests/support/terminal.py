@@ -8,10 +8,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support.children import wait_until
+from tests.support.children import PATIENCE_S, wait_until
 from tests.support.tools import ROOT, program
 
 ENDING_S = 10
+# As the header has it. Without the spaces it would also match the hint "--agent on".
+AGENT_IS_ON = "  agent on"
 _SETTINGS = """
 set -g status off
 set -g remain-on-exit on
@@ -47,7 +49,9 @@ class Terminal:
 
     def tmux(self, *arguments, check=True):
         command = [*self._tmux, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, env=self._env, check=check)
+        done = subprocess.run(
+            command, capture_output=True, env=self._env, check=check, timeout=PATIENCE_S
+        )
         return done.stdout.decode(errors="replace")
 
     def ask(self, variable):

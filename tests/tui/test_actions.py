@@ -7,6 +7,7 @@ from memtop.model.errors import Refused
 from memtop.model.units import GIB, MIB
 from tests.support.fake_source import FakeSource, sample_at
 from tests.support.screen import SMALL, viewing
+from tests.support.terminal import AGENT_IS_ON
 
 GRAPH = Plan(Action.HEAP_GRAPH, 4.0, 900 * MIB, 120 * MIB, 2 * GIB, ("It holds private data.",))
 NO_ROOM = Plan(Action.HEAP_GRAPH, refusal="It could get the target killed.", forceable=True)
@@ -90,7 +91,7 @@ async def test_a_detaches_and_attaches_after_stating_the_risk():
         await viewer.press("a")
         await viewer.sees("cannot be checked")
         await viewer.press("y")
-        await viewer.sees("agent on")
+        await viewer.sees(AGENT_IS_ON)
         assert source.controls.calls == ["detach", "attach"]
 
 

@@ -11,7 +11,7 @@ from memtop.monitor.settings import Settings
 from memtop.monitor.targets import PidTarget
 from tests.support.node import listening_ports, start_evaluator, start_node
 from tests.support.screen import viewing
-from tests.support.terminal import Terminal
+from tests.support.terminal import AGENT_IS_ON, Terminal
 from tests.support.tools import MEMTOP, TARGETS
 
 
@@ -26,7 +26,7 @@ async def test_the_screen_shows_a_known_allocation_and_g_gives_it_back(children)
     with LiveSource(PidTarget(target.pid), Settings(interval_s=0.25)) as source:
         source.start()
         async with viewing(source, assume_yes=True) as viewer:
-            await viewer.sees("agent on", "arrayBuffers 100 MiB")
+            await viewer.sees(AGENT_IS_ON, "arrayBuffers 100 MiB")
             target.evaluate("kept.length = 0")
             await viewer.press("g")
             await viewer.sees("Collected in")
@@ -45,7 +45,7 @@ def test_attach_collect_snapshot_twice_diff_and_quit_leaves_the_server_unharmed(
     server = start_node(children, TARGETS / "screen" / "server.js")
     command = (*MEMTOP, "--pid", server.pid, "--interval", "0.25")
     with Terminal(*command, size=(120, 36), env={"COLUMNS": "40", "LINES": "10"}) as terminal:
-        assert "quit" in terminal.wait_for("agent on", "heapUsed", "quit").splitlines()[35]
+        assert "quit" in terminal.wait_for(AGENT_IS_ON, "heapUsed", "quit").splitlines()[35]
         terminal.press("g")
         # On a busy machine the expected pause is long enough to ask about.
         if "y collect" in terminal.wait_for_any("Collected in", "y collect"):
@@ -70,6 +70,19 @@ def test_attach_collect_snapshot_twice_diff_and_quit_leaves_the_server_unharmed(
         assert "memtop replay" in terminal.printed()
     assert server.ask(1) == "10001"
     assert listening_ports(server.pid) == [int(server.greeting)]
+
+
+def test_quitting_while_memtop_attaches_leaves_no_port(children):
+    # A port that others could reach is what makes memtop ask.
+    target = start_evaluator(children, "--inspect-port=0.0.0.0:9229")
+    with Terminal(*MEMTOP, "--pid", target.pid, size=(160, 40)) as terminal:
+        terminal.wait_for("q quit", "Press a")
+        terminal.press("a")
+        terminal.wait_for(" y ", " n ")
+        terminal.press("y", "q")
+        assert terminal.exit_code() == 0
+    assert target.evaluate("1 + 1") == 2
+    assert listening_ports(target.pid) == []
 
 
 @pytest.mark.long

@@ -104,7 +104,8 @@ def test_leaving_restores_the_terminal(tmp_path, way):
         assert (terminal.ask("alternate_on"), terminal.ask("mouse_any_flag")) == ("0", "0")
 
 
-def test_a_stop_and_a_continue_leave_the_terminal_as_it_was(tmp_path, children):
+@pytest.mark.parametrize("stop", [signal.SIGSTOP, signal.SIGTSTP])
+def test_a_stop_and_a_continue_leave_the_terminal_as_it_was(tmp_path, children, stop):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     before = termios.tcgetattr(theirs)
@@ -119,8 +120,11 @@ def test_a_stop_and_a_continue_leave_the_terminal_as_it_was(tmp_path, children):
 
     try:
         read_until(b"Overview")
-        child.send_signal(signal.SIGSTOP)
+        child.send_signal(stop)
+        if stop == signal.SIGTSTP:
+            read_until(b"\x1b[?1049l")  # back on the shell's screen
         os.waitpid(child.pid, os.WUNTRACED)
+        assert (termios.tcgetattr(theirs) == before) == (stop == signal.SIGTSTP)
         child.send_signal(signal.SIGCONT)
         read_until(b"\x1b[?2004h")  # the last mode that Textual sets
         os.write(ours, b"q")
