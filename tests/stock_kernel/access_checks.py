@@ -72,7 +72,7 @@ def test_the_screen_offers_the_agent_and_the_sudo_command(user, server):
         terminal.press("y")
         terminal.wait_for(AGENT_IS_ON)
         terminal.press("3")
-        print(terminal.wait_for("sudo ", f"--pid {server.pid}"))
+        print(terminal.wait_for("The allocator is", "sudo ", f"--pid {server.pid}"))
         terminal.press("q")
         assert terminal.exit_code() == 0
     assert server.evaluate("kept.length") == 20
