@@ -88,9 +88,11 @@ class Terminal:
             raise AssertionError(f"{error}\n{self.text()}") from None
 
     def exit_code(self):
+        server = int(self.ask("pid"))
+
         def status():
-            # tmux can miss the SIGCHLD of a pane, and reaps it only with its next child.
-            self.tmux("run-shell", "true")
+            # tmux can lose a SIGCHLD that comes while it closes a pane, and then reaps nothing.
+            os.kill(server, signal.SIGCHLD)
             return self.ask("pane_dead_status")
 
         return int(wait_until(status, "the program to end"))
