@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from memtop.model.errors import AccessDenied
+from memtop.system.process import Process
 from tests.support.children import Children
 
 pytest.register_assert_rewrite("tests.faults.scene")
@@ -25,3 +27,16 @@ def loud_faults(monkeypatch):
 def children():
     with Children() as started:
         yield started
+
+
+@pytest.fixture
+def unreadable_memory(monkeypatch):
+    """What Yama does to a user who is not the target's ancestor."""
+    real_open = Process.open
+
+    def open_except_memory(process, name, *flags):
+        if name == "mem":
+            raise AccessDenied("No permission for the memory.")
+        return real_open(process, name, *flags)
+
+    monkeypatch.setattr(Process, "open", open_except_memory)

@@ -21,18 +21,24 @@ _PAUSED = "--gc-every is paused."
 
 
 class Autopilot:
-    """`notice` says why it is holding back."""
-
     def __init__(self, watched: Watched, settings: Settings, done: Callable[[], None]) -> None:
-        self.notice = ""
+        self._notice = ""
         self._watched = watched
         self._settings = settings
         self._controls = ProcessControls(watched, settings)
         self._done = done
         self._job: threading.Thread | None = None
+        self._last_tried_attaching = False
         self._decided_for: Probe | None = None
         self._attach_due = 0.0
         self._collect_due = 0.0
+
+    @property
+    def notice(self) -> str:
+        """Why it is holding back."""
+        # A key can attach between two steps.
+        overtaken = self._last_tried_attaching and self._watched.probe.agent.attached
+        return "" if overtaken else self._notice
 
     @property
     def attach_pending(self) -> bool:
@@ -50,7 +56,7 @@ class Autopilot:
             if time.monotonic() >= self._attach_due:
                 self._start(self._attach)
         elif attached and self._settings.gc_every_s is None:
-            self.notice = ""
+            self._notice = ""
         elif attached and time.monotonic() >= self._collect_due:
             self._start(self._collect)
 
@@ -65,10 +71,11 @@ class Autopilot:
             except TargetGone:
                 pass
             except MemtopError as error:
-                self.notice = str(error)
+                self._notice = str(error)
             except OSError as error:
-                self.notice = f"memtop could not reach the process: {error.strerror or error}."
+                self._notice = f"memtop could not reach the process: {error.strerror or error}."
 
+        self._last_tried_attaching = job == self._attach
         self._job = threading.Thread(target=run, name="autopilot", daemon=True)
         self._job.start()
 
@@ -78,13 +85,13 @@ class Autopilot:
         age_s = clock.now() - self._watched.program_began_t
         if plan.refusal and age_s < _STARTING_S:
             self._attach_due = time.monotonic() + max(_RETRY_S, age_s / 2)
-            self.notice = plan.refusal if age_s > _USUALLY_STARTED_S else ""
+            self._notice = plan.refusal if age_s > _USUALLY_STARTED_S else ""
             return
-        self.notice = plan.refusal or ""
+        self._notice = plan.refusal or ""
         try:
             if plan.risks and not plan.refusal:
                 accept = "To attach anyway, press a, or pass --agent on."
-                self.notice = " ".join(["Not attached.", *plan.risks, accept])
+                self._notice = " ".join(["Not attached.", *plan.risks, accept])
             elif not plan.refusal:
                 self._controls.attach()
                 self._done()
@@ -96,11 +103,11 @@ class Autopilot:
         self._collect_due = began + every_s
         if not self._settings.assume_yes and (risks := self._controls.collection_risks()):
             # The risks hold sizes that change, and each new wording would be printed again.
-            if not self.notice.startswith(_PAUSED):
-                self.notice = " ".join([_PAUSED, *risks, "Pass --yes to collect anyway."])
+            if not self._notice.startswith(_PAUSED):
+                self._notice = " ".join([_PAUSED, *risks, "Pass --yes to collect anyway."])
             return
         event = self._controls.collect(measure=False)
         rest_s = float(event.data.get("pause_s") or 0) / _MOST_TIME_PAUSED
         self._collect_due = began + max(every_s, rest_s)
         slowed = "--gc-every is slowed down, to pause the process under a tenth of the time."
-        self.notice = slowed if rest_s > every_s else ""
+        self._notice = slowed if rest_s > every_s else ""

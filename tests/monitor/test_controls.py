@@ -27,8 +27,19 @@ load_everything()
 """
 
 
-def watching(child, **settings):
-    return LiveSource(PidTarget(child.pid), Settings(interval_s=0.05, **settings))
+def watching(child, interval_s=0.05, **settings):
+    return LiveSource(PidTarget(child.pid), Settings(interval_s=interval_s, **settings))
+
+
+def test_attaching_anyway_withdraws_the_notice_before_the_next_sample(children, unreadable_memory):
+    target = start_evaluator(children)
+    with watching(target, interval_s=3600) as source:
+        source.start(30)
+        wait_until(lambda: source.history.sample_count)
+        assert source.status().notices[0].startswith("Not attached.")
+        source.controls.attach()
+        assert source.status().agent.attached
+        assert source.status().notices == ()
 
 
 def test_a_collection_shows_what_each_counter_gave_back(children):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from memtop.model.actions import Action
-from memtop.model.errors import AccessDenied, Refused, TargetError
+from memtop.model.errors import Refused, TargetError
 from memtop.runtimes.node import signal_watchers
 from memtop.runtimes.node.identify import is_node, is_node_program
 from memtop.runtimes.node.options import Options
@@ -39,19 +39,6 @@ def assert_refused(probe, target, reason):
     assert reason in probe.read(0, 0).missing[0].reason
     assert target.evaluate("kept") == []
     assert "Debugger" not in target.errors()
-
-
-@pytest.fixture
-def unreadable_memory(monkeypatch):
-    """What Yama does to a user who is not the target's ancestor."""
-    real_open = Process.open
-
-    def open_except_memory(process, name, *flags):
-        if name == "mem":
-            raise AccessDenied("No permission for the memory.")
-        return real_open(process, name, *flags)
-
-    monkeypatch.setattr(Process, "open", open_except_memory)
 
 
 def test_node_is_known_by_its_symbol_not_its_name(children, tmp_path, version):
