@@ -2,35 +2,49 @@
 
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from memtop.model import events
 from memtop.model.errors import MemtopError
-from memtop.model.records import Event, Sample
+from memtop.model.records import Event
 from memtop.model.units import MIB, format_size
 from memtop.monitor.watched import Watched
 from memtop.runtimes.abilities import ShowsStacks
 
 _LEAST_BYTES = 32 * MIB
 _LEAST_SHARE = 0.1
+# At a short interval, one large allocation takes several ticks to fill.
+_WITHIN_S = 1.0
 # Reading stacks costs tens of milliseconds, and a steep leak jumps on every tick.
 _QUIET_S = 10.0
+
+
+class _Reading(NamedTuple):
+    t: float
+    rss: int
 
 
 class JumpWatch:
     """A step of the sampling loop."""
 
     def __init__(self) -> None:
-        self._previous: dict[Watched, Sample] = {}
+        self._recent: dict[Watched, deque[_Reading]] = {}
         self._last_jump_t = 0.0
 
     def __call__(self, members: Sequence[Watched]) -> None:
-        previous = self._previous
-        self._previous = {each: each.latest for each in members if each.latest}
-        for member, now in self._previous.items():
-            before = previous.get(member, now)
-            rise = now.rss - before.rss
-            sudden = rise >= max(_LEAST_BYTES, _LEAST_SHARE * before.rss)
+        self._recent = {each: self._recent.get(each, deque()) for each in members}
+        for member, recent in self._recent.items():
+            if (now := member.latest) is None:
+                continue
+            while len(recent) > 1 and now.t - recent[0].t > _WITHIN_S:
+                recent.popleft()
+            before = min((reading.rss for reading in recent), default=now.rss)
+            if not recent or now.t != recent[-1].t:
+                recent.append(_Reading(now.t, now.rss))
+            rise = now.rss - before
+            sudden = rise >= max(_LEAST_BYTES, _LEAST_SHARE * before)
             quiet = now.t - self._last_jump_t >= _QUIET_S
             if sudden and quiet and isinstance(member.probe, ShowsStacks):
                 self._last_jump_t = now.t
