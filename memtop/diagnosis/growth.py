@@ -164,9 +164,8 @@ class Survey:
             found = survival_unrecorded(curve, least, lenient, self._garbage_room(name))
             return Growth(name, found.trend, may_be)
         after = collections.heap_after() if name == HEAP else None
-        if after is not None and self.readings.has("worker_heap_used"):
+        if after is not None and (workers := self._workers_heap()) is not None:
             # The recorded collections are the main thread's.
-            workers = self.readings.curve("worker_heap_used")
             in_workers = survival_unrecorded(workers, 2 * least, lenient, None).trend
             main = survival(self.readings.curve("heap_used"), after, least, lenient)
             if in_workers.rises and not main.trend.climbs:
@@ -177,6 +176,16 @@ class Survey:
             least = max(least, garbage_per_reading(curve))
         found = survival(curve, after, least, lenient)
         return Growth(name, found.trend, may_be, found.collections)
+
+    def _workers_heap(self) -> Curve | None:
+        """By their counters, or once those have stopped, by what else the heap region holds."""
+        readings = self.readings
+        if not readings.has("worker_heap_used"):
+            return None
+        if self._is_current("worker_heap_used") or not self._is_current("heap_used"):
+            return readings.curve("worker_heap_used")
+        uncounted = readings.known("heap_used") & ~readings.known("worker_heap_used")
+        return readings.curve(HEAP, minus=["heap_used"], where=uncounted)
 
     def _garbage_room(self, name: str) -> float | None:
         """How much uncollected garbage can explain; None where only V8's own bound holds."""

@@ -65,6 +65,7 @@ class LiveClaim:
     used: int | None = None  # the objects in them; overrides `PageClaim.used`
     buffers: int | None = None  # buffers in malloc, resident or not
     young_free: int | None = None  # free pages that a young generation is about to use again
+    used_is_estimated: bool = False
 
 
 class Claimant:

@@ -84,6 +84,19 @@ def test_a_leak_in_a_worker_is_not_cleared_by_the_main_thread():
     assert (judge(trace).status, judge(trace).region) == ("leak", "heap")
 
 
+@pytest.mark.parametrize(("leak", "status"), [(0, "stable"), (100, "leak")])
+def test_workers_whose_counters_have_stopped_are_judged_by_the_heap_region(leak, status):
+    worker = 10 + leak * X + 20 * (X * 15 % 1)
+    trace = node(
+        20 + worker,
+        np.arange(1, 9) / 8.1,
+        lambda x: 20,
+        heap_used=20 * MIB,
+        worker_heap_used=np.where(X < 0.05, mib(worker), np.nan),
+    )
+    assert judge(trace).status == status
+
+
 def test_a_native_leak_beside_a_large_level_heap_advises_no_snapshot():
     verdict = judge(node(0 * X + 2600, native=mib(1000 + 5500 * X), heap_limit=8 * GIB))
     assert (verdict.status, verdict.region, verdict.divergence.flagged) == ("leak", "native", True)

@@ -23,6 +23,9 @@ def _can_unshare():
         return False
 
 
+OBJECTS_32_MIB = "new Array(4 << 20).fill(1.5)"
+
+
 def private_network():
     """A command prefix that keeps the PID. memtop, as root, attaches from outside it."""
     require(_can_unshare(), "a private network namespace (root, unshare and ip)")
@@ -64,6 +67,27 @@ def start_worker(evaluator, code=""):
         const worker = new Worker({json.dumps(source)}, {{ eval: true }});
         (globalThis.workers ??= []).push(worker);
         worker.once('message', () => resolve(void worker.unref())) }})""")
+
+
+def start_brief_workers(evaluator, count):
+    """One after another, ended from within or without. `kept` gains a 4 for each that ends well."""
+    evaluator.evaluate(f"""void (async () => {{
+        const {{ Worker }} = require('worker_threads');
+        for (let i = 0; i < {count}; i++) {{
+          const code = "require('v8'); require('stream'); setTimeout(process.exit, 5, 4)";
+          const worker = new Worker(code, {{ eval: true }});
+          if (i % 4 === 3) setTimeout(() => worker.terminate(), i % 30);
+          const [status] = await require('events').once(worker, 'exit');
+          kept.push(i % 4 === 3 ? 4 : status);
+        }} }})()""")
+
+
+def counters(probe):
+    return probe.read(0, 10).counters
+
+
+def rows(reading, kind):
+    return next(table.rows for table in reading.tables if table.kind == kind)
 
 
 def start_monitor(children, target, *arguments):

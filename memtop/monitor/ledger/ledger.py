@@ -104,7 +104,9 @@ class Ledger:
             pages = total(accounts, book.PAGES)
             accounts[book.HEAP] = used = min(tick.live.used, pages)
             accounts[book.HEAP_FREE] = pages - used
-            if used == tick.live.used and not self._objects_in_malloc:
+            if tick.live.used_is_estimated:
+                estimated |= {regions.HEAP, regions.HEAP_FREE}
+            elif used == tick.live.used and not self._objects_in_malloc:
                 stale.discard(regions.HEAP)
                 estimated.discard(regions.HEAP)
         for account, region in book.JOINS.items():

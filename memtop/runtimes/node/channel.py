@@ -95,6 +95,7 @@ class Channel:
 
     def __init__(self, transport: Transport, quiet_s: float = 0.0) -> None:
         self.closed = False
+        self.workers_ended = 0
         # Receives the pieces of a heap graph, on the channel's own thread.
         self.on_chunk: Callable[[str | None, str], None] | None = None
         self._transport = transport
@@ -173,6 +174,7 @@ class Channel:
                 with self._lock:
                     self._workers[params["sessionId"]] = dict(params["workerInfo"])
             case "NodeWorker.detachedFromWorker":
+                self.workers_ended += 1
                 self._drop_worker(params["sessionId"])
             case "NodeRuntime.waitingForDisconnect" | "Inspector.targetCrashed" if worker is None:
                 # Apart from this thread, which has to go on reading meanwhile.

@@ -23,6 +23,7 @@ class NodeClaimant(Claimant):
         self._version = version
         self._wasm_bytes = 0
         self._resizable_bytes = 0
+        self._worker_pages_bytes = 0
         self._buffers_recognised = False
 
     def pages(self, view: View) -> PageClaim:
@@ -42,6 +43,8 @@ class NodeClaimant(Claimant):
             # A resizable ArrayBuffer looks like V8's heap, but counts as `external` instead.
             surplus = max(0, resident - heap_total)
             self._resizable_bytes = min(surplus, self._other_external(view.counters))
+            main = int(view.counters["heap_total"] or 0)
+            self._worker_pages_bytes = max(0, resident - self._resizable_bytes - main)
         return PageClaim(spans=pages or None, wasm=wasm, buffers=self._resizable_bytes)
 
     def blocks(self, view: View, described: Described) -> BlockClaim:
@@ -59,10 +62,14 @@ class NodeClaimant(Claimant):
     def live(self, counters: Counters) -> LiveClaim:
         buffers = _with_workers(counters, "array_buffers")
         young, young_used = counters.get("heap_young_size"), counters.get("heap_young_used")
+        pages, used = _with_workers(counters, "heap_total"), _with_workers(counters, "heap_used")
+        # Pages of workers that are not counted would pass for free ones, and their leak for none.
+        uncounted = self._worker_pages_bytes if counters.get("worker_heap_used") is None else 0
         return LiveClaim(
             young_free=None if young is None else int(max(0, young - (young_used or 0))),
-            pages=_with_workers(counters, "heap_total"),
-            used=_with_workers(counters, "heap_used"),
+            pages=None if pages is None else pages + uncounted,
+            used=None if used is None else used + uncounted,
+            used_is_estimated=uncounted > 0,
             buffers=None if buffers is None else buffers + self._external_in_malloc(counters),
         )
 

@@ -24,7 +24,7 @@ class Page:
         self._dom = _poller(channel, "Memory.getDOMCounters", _DOM_NAMES)
         self._lock = threading.Lock()
 
-    def read(self, t: float, wait_s: float) -> Reading | None:
+    def read(self, t: float, wait_s: float, *, fresh: bool = False) -> Reading | None:
         deadline = time.monotonic() + wait_s
         counters: Json = {}
         with self._lock:

@@ -28,7 +28,8 @@ _VERSION = re.compile(r"\d{1,4}(\.\d{1,4}){2}", re.ASCII)
 
 
 class Gauge(Protocol):
-    def read(self, t: float, wait_s: float) -> Reading | None: ...
+    def read(self, t: float, wait_s: float, *, fresh: bool = False) -> Reading | None:
+        """With `fresh`, no thread's figures are carried over from the last call."""
 
     def latest_reports(self) -> dict[str | None, Json]: ...
 
@@ -75,7 +76,7 @@ class Session:
         with contextlib.suppress(TargetError):
             self.channel.post("Runtime.getHeapUsage").result(patience_s)
         while not self.channel.closed:
-            if reading := self._gauge.read(clock.now(), _LOOK_S):
+            if reading := self._gauge.read(clock.now(), _LOOK_S, fresh=True):
                 self._events.extend(reading.events)
                 return reading
             if time.monotonic() > began + patience_s:

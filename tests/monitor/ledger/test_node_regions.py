@@ -2,9 +2,11 @@
 
 import pytest
 
+from memtop.runtimes.node import workers
 from memtop.system.process import Process
+from tests.support.children import wait_until
 from tests.support.ledger import ADDED, MIB, UnderYama, Watch, assert_moved, changes, preloading
-from tests.support.node import start_evaluator
+from tests.support.node import start_brief_workers, start_evaluator
 from tests.support.tools import NODE_VERSIONS, compiled
 
 BUFFERS = "for (let i = 0; i < 200; i++) kept.push(Buffer.alloc(1 << 20, 1))"
@@ -142,7 +144,8 @@ def test_external_strings_are_buffers(children):
 
 
 @pytest.mark.parametrize("version", versions("22"))
-def test_workers_count_and_what_they_share_counts_once(children, version):
+def test_workers_count_and_what_they_share_counts_once(children, version, monkeypatch):
+    monkeypatch.setattr(workers, "_LEAST_GAP_S", 0)
     node = Node(children, version)
     sample = node.run_in_worker("")
     for region, code in [("heap", ARRAYS), ("buffers", BUFFERS)]:
@@ -150,6 +153,25 @@ def test_workers_count_and_what_they_share_counts_once(children, version):
         assert_moved(before, sample, region)
     node.run("globalThis.data = new Uint8Array(new SharedArrayBuffer(200 << 20)).fill(1)")
     assert_moved(sample, node.run_in_worker("kept.push(data)"), "buffers")
+
+
+@pytest.mark.parametrize("version", versions("system"))
+def test_a_worker_that_is_left_alone_still_counts(children, version):
+    node = Node(children, version)
+    count = 2 * workers.MOST_ENDS
+    start_brief_workers(node.child, count)
+    node.watch.tick_until(lambda sample: sample.counters["workers"] is None, "workers left alone")
+    wait_until(lambda: node.child.evaluate("kept.length") == count)
+    assert_moved(node.run(""), sample := node.run(ARRAYS), "heap")
+    assert "heap" not in sample.estimated
+
+    def look_after(code):
+        node.child.evaluate(IN_WORKER % f"{code}; gc(); gc()")
+        return node.watch.look()
+
+    assert_moved(look_after(""), sample := look_after(ARRAYS), "heap")
+    assert "heap" in sample.estimated
+    assert_moved(sample, look_after(BUFFERS), "buffers")
 
 
 @pytest.mark.parametrize("obstacle", ["yama", "jemalloc"])

@@ -12,21 +12,11 @@ from memtop.model.actions import Action
 from memtop.model.errors import TargetError
 from memtop.model.figures import FIGURES
 from memtop.model.units import MIB
-from memtop.runtimes.node import isolates, readings
+from memtop.runtimes.node import isolates, readings, workers
 from memtop.runtimes.node.channel import Reply, Unanswered
 from memtop.system.process import Process
 from tests.support.children import wait_until
-from tests.support.node import start_evaluator, start_worker
-
-OBJECTS_32_MIB = "new Array(4 << 20).fill(1.5)"
-
-
-def counters(probe):
-    return probe.read(0, 10).counters
-
-
-def rows(reading, kind):
-    return next(table.rows for table in reading.tables if table.kind == kind)
+from tests.support.node import OBJECTS_32_MIB, counters, rows, start_evaluator, start_worker
 
 
 def test_every_counter_is_a_documented_figure():
@@ -132,7 +122,8 @@ def test_the_programs_own_collections_are_events(children, attach, version):
 
 
 @pytest.mark.long
-def test_polling_does_not_leak(children, attach):
+def test_polling_does_not_leak(children, attach, monkeypatch):
+    monkeypatch.setattr(workers, "_LEAST_GAP_S", 0)
     target = start_evaluator(children)
     start_worker(target)
     probe = attach(target.pid)
@@ -159,59 +150,6 @@ def test_out_of_descriptors_loses_one_counter_and_not_the_process(children, atta
     assert reading.counters["array_buffers"] is None
     assert "descriptors" in reading.missing[0].reason
     assert target.evaluate("1") == 1
-
-
-def test_every_workers_heap_and_buffers(children, attach, version):
-    target = start_evaluator(children, version=version)
-    holds = f"globalThis.kept = [{OBJECTS_32_MIB}, Buffer.alloc(20 << 20, 1)]"
-    start_worker(target, holds)
-    probe = attach(target.pid)
-    start_worker(target, holds)
-    probe.collect()
-    reading = wait_until(lambda: (found := probe.read(0, 10)).missing == () and found)
-    assert reading.counters["workers"] == 2
-    assert reading.counters["heap_used"] < 10 * MIB
-    assert reading.counters["worker_heap_used"] == pytest.approx(2 * 36 * MIB, abs=6 * MIB)
-    assert reading.counters["worker_array_buffers"] == pytest.approx(40 * MIB, abs=MIB)
-    assert [row["id"] for row in rows(reading, tables.WORKERS)] == ["1", "2"]
-
-    target.evaluate("workers[0].terminate()")
-    wait_until(lambda: counters(probe)["workers"] == 1)
-    assert counters(probe)["worker_array_buffers"] == pytest.approx(20 * MIB, abs=MIB)
-    target.tell("process.exit(3)")
-    assert target.wait(30) == 3
-    assert "Waiting for the debugger" not in target.errors()
-
-
-def test_a_waiting_worker_is_counted_but_not_collected(children, attach):
-    target = start_evaluator(children)
-    start_worker(
-        target, "setImmediate(Atomics.wait, new Int32Array(new SharedArrayBuffer(4)), 0, 0)"
-    )
-    probe = attach(target.pid)
-    wait_until(lambda: counters(probe)["worker_heap_used"])
-    assert probe.collect().data["heap_after"] > 0
-    assert any("Worker 1 is blocked" in event.text for event in probe.read(0, 10).events)
-
-
-@pytest.mark.parametrize("count", [8, pytest.param(150, marks=pytest.mark.long)])
-def test_workers_that_come_and_go_are_unharmed(children, attach, version, count):
-    target = start_evaluator(children, version=version)
-    probe = attach(target.pid)
-    target.evaluate(f"""void (async () => {{
-        const {{ Worker }} = require('worker_threads');
-        for (let i = 0; i < {count}; i++) {{
-          const code = "require('v8'); require('stream'); setTimeout(process.exit, 5, 4)";
-          const worker = new Worker(code, {{ eval: true }});
-          if (i % 4 === 3) setTimeout(() => worker.terminate(), i % 30);
-          const [status] = await require('events').once(worker, 'exit');
-          kept.push(i % 4 === 3 ? 4 : status);
-        }} }})()""")
-    while target.evaluate("kept.length") < count:
-        assert counters(probe)["heap_used"] > 0
-    assert target.evaluate("kept") == [4] * count
-    target.stdin.close()
-    assert target.wait(30) == 0
 
 
 @pytest.mark.parametrize("nonsense", [{"result": None}, {"result": [[]]}], ids=repr)
