@@ -1,13 +1,14 @@
 """Worker threads: their figures, and how rarely memtop may disturb them."""
 
+import json
 import time
 
 import pytest
 
 from memtop.model import tables
 from memtop.model.units import MIB
+from memtop.runtimes.node import graphs, workers
 from memtop.runtimes.node.channel import Channel
-from memtop.runtimes.node.workers import MOST_ENDS
 from tests.support.children import wait_until
 from tests.support.node import (
     OBJECTS_32_MIB,
@@ -86,7 +87,7 @@ def test_once_workers_keep_ending_new_ones_are_left_alone(children, attach, vers
     target = start_evaluator(children, version=version)
     start_worker(target)
     probe = attach(target.pid)
-    count, readings = 2 * MOST_ENDS, []
+    count, readings = 2 * workers.MOST_ENDS, []
     start_brief_workers(target, count)
     while target.evaluate("kept.length") < count:
         readings.append(probe.read(0, 10))
@@ -103,3 +104,55 @@ def test_once_workers_keep_ending_new_ones_are_left_alone(children, attach, vers
     assert [path.stem for path in probe.write_graphs(tmp_path)] == ["main", "worker-1"]
     target.stdin.close()
     assert target.wait(30) == 0
+
+
+def test_the_agent_keeps_out_of_nodes_buffer_pool(children, attach, version):
+    """A worker's answer can interrupt the program halfway through taking a slice of that pool."""
+    target = start_evaluator(children, version=version)
+    start_worker(target)
+    probe = attach(target.pid)
+    target.evaluate("""Buffer.poolSize = 1 << 20;
+        do globalThis.pool = Buffer.allocUnsafe(1000).buffer; while (pool.byteLength < 1 << 20);
+        Buffer.from(pool).fill(0).length""")
+    probe.collect()
+    assert counters(probe)["worker_heap_used"] > 0
+    assert target.evaluate("Buffer.from(pool).includes('heap_' + 'used')") is False
+
+
+def test_a_workers_graph_passes_through_a_main_thread_that_waits(
+    children, attach, version, tmp_path, monkeypatch
+):
+    """A slow disk fills the socket, so the agent has to wait inside the program's own wait."""
+    target = start_evaluator(children, version=version)
+    start_worker(target)
+    probe = attach(target.pid)
+    append = graphs._GraphFile.append
+    monkeypatch.setattr(
+        graphs._GraphFile, "append", lambda *chunk: (time.sleep(0.005), append(*chunk))
+    )
+    target.evaluate("""globalThis.outcomes = new Set();
+        setImmediate(function wait() {
+          outcomes.add(Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20));
+          setImmediate(wait);
+        }) && 0""")
+    _, graph = probe.write_graphs(tmp_path)
+    assert json.loads(graph.read_text())["nodes"]
+    assert target.evaluate("[...outcomes]") == ["timed-out"]
+
+
+def test_a_workers_answer_does_not_cut_into_a_long_message(children, attach, monkeypatch):
+    target = start_evaluator(children)
+    start_worker(target)
+    probe = attach(target.pid)
+    wait_until(lambda: counters(probe)["worker_heap_used"])
+    channel = probe._session.channel
+    (worker,) = channel.workers()
+    dispatch = channel._dispatch
+    # A slow reader keeps the agent in the middle of the long message while the worker answers.
+    monkeypatch.setattr(channel, "_dispatch", lambda *each: (time.sleep(0.3), dispatch(*each)))
+    channel.post("Memtop.setPatience", ms=60_000)
+    late = "for (const end = Date.now() + 300; Date.now() < end; ); 7"
+    short = channel.post("Runtime.evaluate", worker, expression=late)
+    long = channel.post("Runtime.evaluate", expression="'x'.repeat(2 << 20)")
+    assert len(long.result(30)["result"]["value"]) == 2 << 20
+    assert short.result(30)["result"]["value"] == 7

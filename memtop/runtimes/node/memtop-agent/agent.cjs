@@ -7,6 +7,7 @@
 const USUAL_PATIENCE_MS = 100;
 // However patient, it gives up on a memtop that takes this long over one message.
 const LONGEST_STALL_MS = 3000;
+const WAIT_STEP_MS = 0.5;
 // After this, the heap no longer shows what a collection left.
 const FRESH_MS = 250;
 const MOST_COLLECTIONS_KEPT = 200;
@@ -18,7 +19,10 @@ class MemtopAgent {
     this.measure = measure;
     this.writeSync = require('fs').writeSync;
     this.patienceMs = USUAL_PATIENCE_MS;
+    this.encoder = new (require('util').TextEncoder)();
     this.unread = '';
+    this.outbox = [];
+    this.isSending = false;
     this.socket = new (require('net').Socket)();
     this.socket.on('error', () => {});
     this.socket.on('close', () => this.guarded(() => this.rest()));
@@ -64,10 +68,25 @@ class MemtopAgent {
     }
   }
 
-  // A write queued in libuv would keep the process alive, so write to the descriptor itself.
+  // A worker's message interrupts the main thread wherever it is: in this method, in the program's
+  // own Atomics.wait, or halfway through taking a slice of Node's Buffer pool. None can be entered
+  // twice, so messages take turns, the wait spins, and nothing here makes a pooled Buffer.
   send(message) {
+    this.outbox.push(message);
+    if (this.isSending) return;
+    this.isSending = true;
+    try {
+      const maySleep = !message.method?.startsWith('NodeWorker.');
+      while (this.outbox.length > 0) this.write(this.outbox.shift(), maySleep);
+    } finally {
+      this.isSending = false;
+    }
+  }
+
+  // A write queued in libuv would keep the process alive, so write to the descriptor itself.
+  write(message, maySleep) {
     if (this.socket.destroyed) return;
-    const bytes = Buffer.from(`${JSON.stringify(message)}\n`);
+    const bytes = this.encoder.encode(`${JSON.stringify(message)}\n`);
     const leastPatienceMs = Math.max(this.patienceMs - LONGEST_STALL_MS, 0);
     for (let sent = 0; sent < bytes.length; ) {
       try {
@@ -75,15 +94,16 @@ class MemtopAgent {
       } catch (error) {
         const mayWait = error.code === 'EAGAIN' && this.patienceMs > leastPatienceMs;
         if (!mayWait) return this.socket.destroy();
-        this.waitForReader();
+        this.waitForReader(maySleep);
       }
     }
   }
 
-  waitForReader() {
+  waitForReader(maySleep) {
     this.sleeper ??= new Int32Array(new SharedArrayBuffer(4));
     const began = this.now();
-    Atomics.wait(this.sleeper, 0, 0, 0.5);
+    if (maySleep) Atomics.wait(this.sleeper, 0, 0, WAIT_STEP_MS);
+    else while (this.now() < began + WAIT_STEP_MS);
     this.patienceMs -= this.now() - began;
   }
 
