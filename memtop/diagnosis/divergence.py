@@ -29,6 +29,8 @@ def find_divergence(survey: Survey, was_flagged: bool = False) -> Divergence:
     outside = readings.net(_outside(readings, counted))
     trend = trend_of(outside, max(_LEAST_GROWTH, rss / 100), was_flagged)
     heap_rise = readings.change(name, trend.since_t) + readings.change("worker_heap_used")
+    if readings.has("worker_heap_used") and readings.trace.latest.value("worker_heap_used") is None:
+        heap_rise = max(heap_rise, readings.change(HEAP, trend.since_t))
     grows = trend.climbs and trend.rise >= _BOOKKEEPING * heap_rise
     slack = 0.8 if was_flagged else 1.0
     # Its recent low, so that one burst of buffers does not raise the banner.

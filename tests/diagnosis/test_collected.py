@@ -97,6 +97,17 @@ def test_workers_whose_counters_have_stopped_are_judged_by_the_heap_region(leak,
     assert judge(trace).status == status
 
 
+def test_the_bookkeeping_for_an_uncounted_workers_heap_is_no_divergence():
+    worker = 10 + 1000 * X
+    trace = node(
+        20 + worker,
+        heap_used=20 * MIB,
+        native=mib(9 + 30 * X),
+        worker_heap_used=np.where(X < 0.05, mib(worker), np.nan),
+    )
+    assert judge(trace).divergence.summary.endswith("heapUsed.")
+
+
 def test_a_native_leak_beside_a_large_level_heap_advises_no_snapshot():
     verdict = judge(node(0 * X + 2600, native=mib(1000 + 5500 * X), heap_limit=8 * GIB))
     assert (verdict.status, verdict.region, verdict.divergence.flagged) == ("leak", "native", True)

@@ -70,7 +70,9 @@ def pages(view: View) -> list[Layout]:
 
 def _heap_figure(view: View) -> str | None:
     """What the gap is measured from. heapUsed leaves out the workers' heaps."""
-    names = ("heap",) if view.sample.value("worker_heap_used") else ("heap_used", "heap")
+    in_workers = view.sample.value("worker_heap_used")
+    are_uncounted = in_workers is None and view.plotter.has("worker_heap_used")
+    names = ("heap",) if in_workers or are_uncounted else ("heap_used", "heap")
     known = [name for name in names if view.sample.value(name)]
     return next((name for name in (*known, "heap_used") if view.plotter.has(name)), None)
 
