@@ -147,7 +147,10 @@ class Server:
         for _ in range(times):
             connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
             connection.request("GET", f"/{route}/{next(self._numbers)}")
-            assert connection.getresponse().status == 200
+            response = connection.getresponse()
+            # After a reset, uvicorn keeps a timer for 5 s, which outlasts these rounds.
+            response.read()
+            assert response.status == 200
             connection.close()
 
     def workers(self):
