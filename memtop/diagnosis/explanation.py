@@ -39,6 +39,7 @@ _DOUBTS = {
     "recent_rise": "rose lately, and has neither gone on long enough nor settled",
     "fragmenting": "keeps rising, but that is free memory and not yet enough to call retention",
     "just_freed": "is large, but has not been so for long",
+    "partial_fall": "climbed, and has lately come only part of the way back",
     "noisy_rise": "seems to be rising, but by little more than it varies",
     "masked": "was rising before the heap snapshot, whose leftovers would hide further growth",
     "unsurveyed": "is rising, and the regions have been read too seldom to say where",

@@ -208,7 +208,19 @@ def _late_climb(curve: Curve, floor: Floor, bar: Bar) -> Trend | None:
     return None
 
 
+def _fell_only_partway(floor: Floor, bar: Bar) -> bool:
+    """A long climb and one late fall may be the first tooth of a leak under garbage."""
+    after_top = max(range(len(floor)), key=floor.y.__getitem__) + 1
+    if after_top == len(floor) or floor.t[after_top] - floor.t[0] < floor.span * 2 / 3:
+        return False
+    ascent = Stretch(Floor(floor.t[:after_top], floor.y[:after_top]))
+    kept = min(floor.y[after_top:]) - ascent.smooth[0]
+    return max(bar.least, ascent.rise / 4) <= kept <= ascent.rise * 0.75 and ascent.climbs(bar)
+
+
 def _without_climb(floor: Floor, bar: Bar) -> Trend:
+    if _fell_only_partway(floor, bar):
+        return _described(Course.UNSETTLED, "partial_fall", floor, floor, bar.least)
     whole = Stretch(floor)
     recent = floor.from_index(min(len(floor) * 3 // 4, len(floor) - 2))
     scatter = max(3 * whole.noise, bar.least)

@@ -22,6 +22,7 @@ SHAPES = {
     "warm_up": (100 * np.minimum(1, X / 0.6), "stable"),
     "step": (100.0 * (X > 0.5), "stable"),
     "spike": (100.0 * (abs(X - 0.5) < 0.1), "stable"),
+    "partial_fall": (100 * X - 50.0 * (X > 0.9), "undecided"),
     "slowing": (100 * (1 - np.exp(-X / 0.45)), "undecided"),
     "recent_rise": (100.0 * (X > 0.93), "undecided"),
 }
