@@ -126,7 +126,9 @@ def test_the_plan_tells_references_from_text_numbers_and_holes(children, attach,
         "[new Array(2e6).fill(0.5), new Array(2e6).fill(7), new Array(2e6).fill(null, 1e6),"
         " JSON.stringify('text'.repeat(4e6)).toUpperCase()]"
     )
-    assert planned_for(cheap) - empty < 50 * MIB
+    # A table that V8 keeps off the heap can pass for one sample of references, worth up to 81 MiB.
+    # Taken for references, these values would come to 10 GB.
+    assert planned_for(cheap) - empty < 100 * MIB
     one = planned_for("new Array(2e6).fill(kept)") - empty
     assert one == pytest.approx(2e6 * 1300, rel=0.05)
     assert planned_for("[1, 2, 3, 4].map(() => new Array(5e5).fill(kept))") - empty < 0.4 * one
