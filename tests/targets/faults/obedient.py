@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 
-def newest_descriptor():
-    """Among pipes: the one on which the agent replies."""
-    links = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
-    return max(int(link[14:]) for link in links if Path(link).is_fifo())
+def write_where_the_agent_replies(data):
+    """That is the newest pipe. An agent that memtop has hung up on may have closed it already."""
+    opened = [fd for fd in map(int, os.listdir("/proc/self/fd")) if fd > sys.stderr.fileno()]
+    if pipes := [fd for fd in opened if Path(f"/proc/self/fd/{fd}").is_fifo()]:
+        os.write(max(pipes), data)
 
 
 kept = [{"id": number} for number in range(20000)]
@@ -27,6 +28,6 @@ for line in sys.stdin:
         for name in os.listdir("/proc/self/task"):
             with contextlib.suppress(OSError), open(f"/proc/self/task/{name}/comm") as comm:
                 if comm.read() == "memtop-agent\n":
-                    os.write(newest_descriptor(), bytes.fromhex(line[5:]))
+                    write_where_the_agent_replies(bytes.fromhex(line[5:]))
     print(len(kept), flush=True)
 sys.exit(42)
