@@ -56,9 +56,12 @@ class Buckets:
 
     def with_room_for(self, rows: int) -> "Buckets":
         """The same buckets, in arrays that already take the memory of `rows` of them."""
-        number, t, *figures = self._arrays()
-        shape = max(rows, len(self)), self.low.shape[1]
-        return Buckets(number, t, *(resized(array, *shape)[: len(self)] for array in figures))
+        spare = max(0, rows - len(self))
+        padded = (
+            np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
+            for array in self._arrays()
+        )
+        return Buckets(*(array[: len(self)] for array in padded))
 
     def _arrays(self) -> tuple[NDArray[Any], ...]:
         return self.number, self.t, self.low, self.high, self.last, self.fresh

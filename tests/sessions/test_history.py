@@ -138,3 +138,19 @@ def test_a_full_history_takes_no_more_memory_as_the_run_goes_on():
     finally:
         tracemalloc.stop()
     assert max(sizes) < 1.1 * min(sizes)
+
+
+def test_a_full_history_keeps_its_arrays_the_same_size_to_the_byte():
+    """A creep of 16 bytes a bucket is enough for `check` to call memtop itself a leak."""
+    history, sizes = History(capacity=256), set()
+    arrays = [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+    tracemalloc.start()
+    try:
+        for t in range(2400):
+            history.add(Sample(float(t), 1, 10))
+            if t > 300 and t % 100 == 0:
+                traces = tracemalloc.take_snapshot().filter_traces(arrays).traces
+                sizes.add(sum(each.size for each in traces))
+    finally:
+        tracemalloc.stop()
+    assert len(sizes) == 1
