@@ -54,4 +54,19 @@ def masked_command(arguments: Sequence[str], limit: int = 1000) -> str:
 
 def shell_line(*arguments: object) -> str:
     """A command that the user can paste."""
-    return shlex.join(printable(str(argument)) for argument in arguments)
+    return " ".join(_shell_word(str(argument)) for argument in arguments)
+
+
+def _shell_word(text: str) -> str:
+    if not _UNPRINTABLE.search(text):
+        return shlex.quote(text)
+    # With no quote left inside, the word stays one word in a shell that lacks $'...' too.
+    return "$'" + re.sub(rf"['\\]|{_UNPRINTABLE.pattern}", _shell_escape, text) + "'"
+
+
+def _shell_escape(match: re.Match[str]) -> str:
+    if match[0] == "\n":
+        return r"\n"
+    stands_for_a_byte = "\udc80" <= match[0] <= "\udcff"
+    encoded = match[0].encode(errors="surrogateescape" if stands_for_a_byte else "surrogatepass")
+    return "".join(f"\\{byte:03o}" for byte in encoded)

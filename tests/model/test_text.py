@@ -1,6 +1,9 @@
+import os
+import subprocess
+
 import pytest
 
-from memtop.model.text import masked_command, printable
+from memtop.model.text import masked_command, printable, shell_line
 
 
 def test_terminal_escapes_are_spelled_out():
@@ -28,3 +31,13 @@ def test_secrets_are_masked(arguments):
 def test_ordinary_arguments_are_kept():
     arguments = ["node", "--max-old-space-size=512", "auth/server.js", "--port", "80", "keys.txt"]
     assert masked_command(arguments) == " ".join(arguments)
+
+
+@pytest.mark.parametrize(
+    "argument",
+    ["a b", "it's", "one\ntwo", "\x1b[2J\t7", "\\n\n'; echo $0 '", "é\u202e", "\udcff", ""],
+)
+def test_a_pasted_command_gets_the_same_arguments(argument):
+    line = shell_line("printf", "<%s>", argument)
+    assert line.isprintable()
+    assert subprocess.check_output(["bash", "-c", line]) == os.fsencode(f"<{argument}>")
