@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from memtop.hunt.growth import IN_USE, LEAST_RISE
+from memtop.hunt.growth import IN_USE, LEAST_RISE, last_round_change
 from memtop.hunt.result import Result
 from memtop.model.errors import InputError
 from memtop.model.records import Json
@@ -69,8 +69,8 @@ def compare_with(earlier: Earlier, result: Result) -> Comparison:
     last_round = noise = level = None
     # An idle or interrupted run is level too, and proves nothing.
     decided = result.verdict.status is not Status.UNDECIDED and not result.unsettled
-    if decided and growth and len(ends := result.round_ends()) > 1:
-        last_round = ends[-1].change_since(ends[-2], growth.pid, region)
+    if decided and growth:
+        last_round = last_round_change(result.checkpoints, growth)
         if last_round is not None:
             noise = growth.trend.least_rise
             # What the object graphs showed to be the runtime's own warm-up is noise too.

@@ -152,6 +152,19 @@ def fills_huge_pages(checkpoints: Sequence[Checkpoint], growth: Growth) -> bool:
     return huge > (1 - _LEVEL_SHARE) * resident > 0 and asked < _LEVEL_SHARE * resident
 
 
+def round_ends(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """After the warm-up, and then after each round."""
+    ends: dict[int, Checkpoint] = {}
+    for checkpoint in checkpoints:
+        ends.setdefault(checkpoint.round, checkpoint)
+    return list(ends.values())
+
+
+def last_round_change(checkpoints: Sequence[Checkpoint], growth: Growth) -> float | None:
+    ends = round_ends(checkpoints)
+    return ends[-1].change_since(ends[-2], growth.pid, growth.name) if len(ends) > 1 else None
+
+
 def in_use(growths: Sequence[Growth], *courses: Course) -> list[Growth]:
     """The regions of memory in use that take one of `courses`, the largest rise first."""
     found = [each for each in growths if each.name in IN_USE_REGIONS]

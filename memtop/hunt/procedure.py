@@ -14,7 +14,7 @@ from memtop.hunt.conclusion import (
     unsettled_rise,
 )
 from memtop.hunt.culprit import GRAPH_ROUNDS, Pursuit
-from memtop.hunt.growth import IN_USE_REGIONS, LEAST_RISE, THREADS, Growth
+from memtop.hunt.growth import IN_USE_REGIONS, LEAST_RISE, THREADS, Growth, last_round_change
 from memtop.hunt.result import Culprit, Result
 from memtop.hunt.rounds import Consent, Rounds
 from memtop.hunt.trend import Course
@@ -120,11 +120,18 @@ class Hunt:
             return True
         if done >= _MOST_ROUNDS or elapsed_s > _EXTRA_ROUNDS_WITHIN_S:
             return False
-        rising = self._evidence(judged=False).open(*_RISING)
+        evidence = self._evidence(judged=False)
+        rising = evidence.open(*_RISING)
         if any(each.grows and each.trend.rise >= 2 * BEYOND_WARM_UP for each in rising):
             return False
         # A small rise of the heap is settled sooner, and more surely, by its objects.
-        return any(not is_small_heap_growth(each) for each in rising)
+        if any(not is_small_heap_growth(each) for each in rising):
+            return True
+        # A step at the very end is a one-off or the start of a leak, and the next round says which.
+        return any(
+            (last_round_change(evidence.checkpoints, each) or 0) > each.trend.least_rise
+            for each in evidence.open(Course.LEVEL)
+        )
 
     def _standing(self) -> str:
         first, last = self._rounds.checkpoints[0], self._rounds.checkpoints[-1]

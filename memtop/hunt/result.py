@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from memtop.hunt.growth import COUNTS, Checkpoint, Growth
+from memtop.hunt.growth import COUNTS, Checkpoint, Growth, round_ends
 from memtop.model import regions
 from memtop.model.records import Event, Identity, Json
 from memtop.model.verdict import Verdict
@@ -50,13 +50,6 @@ class Result:
         own = (each for each in self.growth if each.pid == self.verdict.pid)
         return [each for each in own if each.name not in COUNTS]
 
-    def round_ends(self) -> list[Checkpoint]:
-        """After the warm-up, and then after each round."""
-        ends: dict[int, Checkpoint] = {}
-        for checkpoint in self.checkpoints:
-            ends.setdefault(checkpoint.round, checkpoint)
-        return list(ends.values())
-
     def _rounds(self) -> list[Json]:
         return [
             {
@@ -66,7 +59,7 @@ class Result:
                 "rss": sample.rss,
                 "regions": {**sample.regions, regions.STORE: sample.value(regions.STORE)},
             }
-            for end in self.round_ends()
+            for end in round_ends(self.checkpoints)
             if (sample := end.samples.get(self.verdict.pid or 0))
         ]
 

@@ -21,6 +21,7 @@ function handle(request, response) {
   const widget = new OrderWidget(++orders);
   if (mode !== 'listeners') priceFeed.off('price', widget.onPrice);
   if (mode === 'buffers') receipts.push(Buffer.alloc(64 << 10, 1));
+  if (mode === 'step' && orders === 175) receipts.push(Buffer.alloc(256 << 10, 1));
   if (mode === 'native') process.env.TRACE = `${orders}`.padEnd(40 << 10, '.');
   if (mode === 'cache') {
     recent.set(orders, Buffer.alloc(64 << 10, 1));
