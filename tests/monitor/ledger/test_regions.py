@@ -41,6 +41,7 @@ def test_a_plain_process(children, region, command):
     watch = Watch(target.pid)
     before = watch.look()
     target.ask(command)
+    await_idle(target.pid)
     after = watch.look()
     assert_moved(before, after, region)
     assert after.rss == pytest.approx(smaps_total(target.pid, "Rss"), abs=MIB)
