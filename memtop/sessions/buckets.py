@@ -56,21 +56,18 @@ class Buckets:
 
     def with_room_for(self, rows: int) -> "Buckets":
         """The same buckets, in arrays that already take the memory of `rows` of them."""
-        spare = max(0, rows - len(self))
-        padded = (
-            np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
-            for array in self._arrays()
-        )
+        rows = max(rows, len(self))
+        padded = (resized(array, rows, *array.shape[1:]) for array in self._arrays())
         return Buckets(*(array[: len(self)] for array in padded))
 
     def _arrays(self) -> tuple[NDArray[Any], ...]:
         return self.number, self.t, self.low, self.high, self.last, self.fresh
 
 
-def resized(array: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
+def resized(array: NDArray[Any], *shape: int) -> NDArray[Any]:
     """A larger copy, whose new cells are unknown."""
-    larger = np.full((rows, columns), False if array.dtype == bool else np.nan, array.dtype)
-    larger[: array.shape[0], : array.shape[1]] = array
+    larger = np.full(shape, np.nan if array.dtype.kind == "f" else 0, array.dtype)
+    larger[tuple(map(slice, array.shape))] = array
     return larger
 
 

@@ -141,7 +141,7 @@ class Columns:
     def _reallocate(self, first: int, rows: int) -> None:
         kept, columns = slice(first, self._held), len(self._columns)
         self._held -= first
-        self._t = np.concatenate([self._t[kept], np.empty(rows - self._held)])
+        self._t = resized(self._t[kept], rows)
         self._values = resized(self._values[kept], rows, columns)
         self._fresh = resized(self._fresh[kept], rows, columns)
 
