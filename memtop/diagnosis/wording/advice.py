@@ -87,7 +87,13 @@ def _live_pid(readings: Readings) -> int | None:
 
 def _for_a_leak(readings: Readings, found: Conclusion, kinds: set[str]) -> Iterator[NextStep]:
     growth = found.growth
-    if culprit := standing_culprit(readings.trace.events):
+    culprit = standing_culprit(readings.trace.events)
+    if culprit and culprit.is_lost:
+        # No variable holds it, so neither a snapshot nor a cache's limit is of any use.
+        yield Suggestion(NextAction.BLAME, "name the function that allocates what is lost.")
+        yield _more_memory(readings, found)
+        return
+    if culprit:
         holder = printable(culprit.holder or culprit.what)
         yield f"Apply the fix for {holder}, then watch a new run under the same load."
     if "threads" in kinds:
@@ -107,9 +113,13 @@ def _for_a_leak(readings: Readings, found: Conclusion, kinds: set[str]) -> Itera
         "A cache that is still filling looks the same: if there is one, watch until it should "
         "be full."
     )
-    yield (
+    yield _more_memory(readings, found)
+
+
+def _more_memory(readings: Readings, found: Conclusion) -> str:
+    return (
         "More RAM or a scheduled restart only postpones a leak: each extra GiB buys about "
-        f"{readings.span_text(GIB / growth.trend.slope)}."
+        f"{readings.span_text(GIB / found.growth.trend.slope)}."
     )
 
 

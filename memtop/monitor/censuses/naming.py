@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from memtop.heap.census import Census, SiteCount
 from memtop.heap.kernels import Column
+from memtop.heap.language import Pattern
+from memtop.heap.leaks.paths import NamedPath
 from memtop.heap.leaks.series import line_up
 from memtop.heap.leaks.shares import with_shares
 from memtop.heap.leaks.suspects import Suspect, find_suspects
@@ -52,9 +54,8 @@ def name_from_census(census: Census, candidate: Candidate) -> Name | None:
         return None
     path = tuple(printable(name, 120) for name in site.path)
     location = site.location and printable(site.location, 300)
-    holder = "" if site.pattern.name in LOST_PATTERNS else _short_name(path)
-    names = (printable(site.what, 120), holder, path, " > ".join(path), location)
-    culprit = Culprit(*names, site.pattern.name, site.pattern.fix, 0.0, 0.0)
+    named = NamedPath(path, None, " > ".join(path))
+    culprit = _culprit(printable(site.what, 120), _short_name(path), named, location, site.pattern)
     return Name(candidate.key, culprit, is_complete=candidate.group is None)
 
 
@@ -110,10 +111,16 @@ def _as_culprit(suspect: Suspect) -> Culprit:
         # The links of a list are the runtime's names, and would stand in for the list's own.
         names = names[:2]
     short = _short_name(names) or _short_name(path.names[:2])
-    if suspect.pattern.name in LOST_PATTERNS:
-        short = ""
-    about = (suspect.location, suspect.pattern.name, suspect.pattern.fix)
-    return Culprit(suspect.what, short, path.names, path.text, *about, 0.0, 0.0)
+    return _culprit(suspect.what, short, path, suspect.location, suspect.pattern)
+
+
+def _culprit(
+    what: str, holder: str, path: NamedPath, location: str | None, pattern: Pattern
+) -> Culprit:
+    if pattern.name in LOST_PATTERNS:
+        # The rest of the path only numbers one of them, and changes from census to census.
+        holder, path = "", NamedPath(path.names[:1], None, "".join(path.names[:1]))
+    return Culprit(what, holder, path.names, path.text, location, pattern.name, pattern.fix, 0, 0)
 
 
 def _short_name(names: Sequence[str]) -> str:
