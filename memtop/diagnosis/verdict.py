@@ -204,6 +204,8 @@ def _rates(trends: RegionTrends, found: Conclusion) -> dict[str, float]:
     # So far `rss` is the growth that has no region.
     in_memory = rates.pop("rss", 0.0) + sum(rates.get(name, 0.0) for name in regions.REGIONS)
     total = trends.total.trend
-    if trends.readings.knows_rss and total.course is not Course.UNKNOWN:
+    # "Level" would be a claim that RSS does not follow the regions, which noise may hide.
+    may_follow = not total.rises and 0 < in_memory <= total.high * HOUR_S
+    if trends.readings.knows_rss and total.course is not Course.UNKNOWN and not may_follow:
         rates["rss"] = agreed_rate(total, in_memory) if total.rises else 0.0
     return rates

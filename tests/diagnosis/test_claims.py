@@ -94,6 +94,12 @@ def test_a_heap_that_climbs_under_a_level_rss_is_a_leak():
     assert (verdict.status, verdict.region, verdict.rates["rss"]) == ("leak", "heap", 0)
 
 
+def test_an_rss_too_noisy_to_show_the_leak_is_not_called_level():
+    free = 200 + 40 * np.sin(T / 25) + 10 * NOISE
+    verdict = judge(python(40 + T / 30, heap_free=mib(free)))
+    assert (verdict.status, verdict.region, verdict.rates.get("rss")) == ("leak", "heap", None)
+
+
 def test_two_regions_that_leak_are_both_named_and_add_up():
     verdict = judge(python(40 + T / 10 + NOISE / 5, buffers=mib(T / 5 + NOISE / 5)))
     assert verdict.region == "buffers"
