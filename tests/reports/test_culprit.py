@@ -57,6 +57,15 @@ def test_a_restart_shows_the_new_run_against_the_last(tmp_path, has_comparison):
     assert (restart["status"], restart["last_run"]["status"]) == ("stable", "leak")
     assert restart["last_run"]["rate_bytes_per_hour"] == pytest.approx(3600 * MIB, rel=0.05)
     assert ("registry.byId no longer grows." in render(report, "text", 200)) is has_comparison
+    title = render(report, "text", 200).splitlines()[0]
+    assert title.startswith("LEAK in native") and title.endswith("; since the restart: STABLE")
+
+
+def test_lost_memory_is_sent_to_blame_and_not_to_a_snapshot():
+    lost = replace(CULPRIT, what="str", holder="", pattern="lost references")
+    steps = memtop.judge([*node_run(), named(60, lost)]).next_steps
+    assert "memtop blame" in steps[0]
+    assert not any("snapshot" in step or "cache" in step for step in steps)
 
 
 @pytest.mark.parametrize("value", [None, math.nan, -(2**70), "a\x1b\n", [[1], [None, 2], 3], {}])

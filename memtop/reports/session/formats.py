@@ -17,7 +17,7 @@ _COLOUR_NAMES = {Status.LEAK: "bad", Status.RETENTION: "warn", Status.STABLE: "g
 def render(report: Report, output_format: str, width: int = 100) -> str:
     if output_format == "json":
         return to_json_text(report.to_json(), indent=True) + "\n"
-    headline, sections = outline.headline(report.verdict), outline.sections(report)
+    headline, sections = outline.title(report), outline.sections(report)
     chart, page = partial(_chart, report), partial(_page, report)
     return render_sections(headline, sections, output_format, width, chart=chart, page=page)
 

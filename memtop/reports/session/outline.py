@@ -39,6 +39,14 @@ def headline(verdict: Verdict) -> str:
     return printable(words)
 
 
+def title(report: Report) -> str:
+    """The worst run leads, since it may be the one that was killed, but a fix must show at once."""
+    newest = report.newest_run
+    if newest and newest.verdict.status is not report.verdict.status:
+        return f"{headline(report.verdict)}; since the restart: {headline(newest.verdict)}"
+    return headline(report.verdict)
+
+
 def charted_names(trace: Trace) -> list[str]:
     names = [name for name in CHARTED if has_figure(trace, name)]
     if "heap_used" not in names and has_figure(trace, "heap"):

@@ -77,6 +77,15 @@ class Report:
         return find_restarts([(process.trace, process.verdict) for process in self.processes])
 
     @property
+    def newest_run(self) -> Restart | None:
+        """The last run of the program, if the verdict is on an earlier one."""
+        newest, pid = None, self.verdict.pid
+        for restart in self.restarts:
+            if restart.last_run.pid in (self.verdict.pid, pid):
+                newest, pid = restart, restart.verdict.pid
+        return newest
+
+    @property
     def notes(self) -> tuple[str, ...]:
         own = self.history.notes if isinstance(self.history, LoggedHistory) else ()
         return (*own, *self.culprits.notes)
