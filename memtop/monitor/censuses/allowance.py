@@ -34,10 +34,14 @@ class Allowance:
         self.balance_s = min(self.balance_s + earned_s, max(self.balance_s, wanted_s))
         self._credited_at = now
 
-    def lend_for(self, census_s: float) -> None:
-        """Raise the default loan for censuses of this cost, unless no loan would be enough."""
-        if self._budget.is_default and FEWEST_READINGS * census_s <= _LARGEST_LOAN_S:
-            self.loan_s = max(self.loan_s, min(_CENSUSES_LENT * census_s, _LARGEST_LOAN_S))
+    def lend_for(self, census_s: float, graph_s: float = 0.0) -> None:
+        """Raise the default loan for an answer of these costs, unless no loan would be enough."""
+        least_s = FEWEST_READINGS * census_s
+        # Graphs are compared, so a loan that pays for only one is wasted.
+        graphs_s = 2 * graph_s if least_s + 2 * graph_s <= _LARGEST_LOAN_S else 0.0
+        if self._budget.is_default and least_s <= _LARGEST_LOAN_S:
+            wanted_s = _CENSUSES_LENT * census_s + graphs_s
+            self.loan_s = max(self.loan_s, min(wanted_s, _LARGEST_LOAN_S))
 
     def lend_for_proof(self) -> None:
         """The run that leaked has spent the default loan, and the user now waits for the next."""

@@ -86,7 +86,7 @@ class CensusSchedule:
         graph_s = counter.cost_s(with_graph=True) if is_main and counter.wants_graph else 0.0
         allowance.earn(plain_s + graph_s)
         if is_main and counter.taken and counter.part_of_loan == 1:
-            allowance.lend_for(plain_s)
+            allowance.lend_for(plain_s, graph_s)
         if counter.earlier_key is not None:
             allowance.lend_for_proof()
         if not is_due or _is_busy(counter.member):

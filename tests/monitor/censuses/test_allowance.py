@@ -41,6 +41,15 @@ def test_the_default_lends_more_for_costly_censuses_if_that_buys_an_answer(share
     assert allowance.loan_s == pytest.approx(loan_s)
 
 
+@pytest.mark.parametrize(("census_s", "graph_s", "loan_s"), [(0.5, 2, 15), (2, 6, 28), (5, 20, 40)])
+def test_the_default_lends_for_both_graphs_of_a_comparison_or_for_neither(
+    census_s, graph_s, loan_s
+):
+    allowance = Allowance(Budget(None, 1.0))
+    allowance.lend_for(census_s, graph_s)
+    assert allowance.loan_s == pytest.approx(loan_s)
+
+
 def test_a_graph_does_not_hold_up_the_census_that_the_verdict_waits_for():
     now = [0.0]
     allowance = Allowance(Budget(None, 1.0, lambda: now[0]), lambda: now[0])
