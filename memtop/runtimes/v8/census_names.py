@@ -11,6 +11,7 @@ from memtop.heap.census import SiteCount
 from memtop.heap.language import Pattern
 from memtop.model.harmless import HIDDEN_KEY, is_plain_name
 from memtop.process.source_files import SourceFiles
+from memtop.runtimes.v8.libraries import PERFORMANCE_ENTRIES
 from memtop.runtimes.v8.mappings import Position
 from memtop.runtimes.v8.names import LOCAL, TOKENS, scope_name
 from memtop.runtimes.v8.patterns import LISTENERS, TIMERS
@@ -24,6 +25,10 @@ _FIX = "It only ever grows: delete entries when they are done with, or cap their
 _NO_FIX = "It only ever grows, and none of your variables leads to it. A snapshot tells more."
 # Node's own names for holders that have one use.
 _KNOWN_HOLDERS = {"_events": LISTENERS, "<symbol kEvents>": LISTENERS, "timerListMap": TIMERS}
+_KNOWN_HOLDERS |= dict.fromkeys(
+    ("markEntryBuffer", "measureEntryBuffer"),
+    Pattern(PERFORMANCE_ENTRIES.name, PERFORMANCE_ENTRIES.fix),
+)
 
 
 class HolderStep(NamedTuple):

@@ -2,6 +2,14 @@
 
 from memtop.heap.leaks.advice import KnownLeak
 
+PERFORMANCE_ENTRIES = KnownLeak(
+    "performance entries",
+    "Node keeps every performance.mark() and measure() until it is cleared. Call "
+    "performance.clearMarks() and clearMeasures() once they have been read.",
+    under="(mark|measure)EntryBuffer",
+    call=r"\bperformance\.(mark|measure)\(",
+)
+
 # Each of these is the cause, whatever else its objects hold.
 CAUSES = (
     KnownLeak(
@@ -21,13 +29,7 @@ CAUSES = (
         under="measureEntryBuffer",
         field="devtools",
     ),
-    KnownLeak(
-        "performance entries",
-        "Node keeps every performance.mark() and measure() until it is cleared. Call "
-        "performance.clearMarks() and clearMeasures() once they have been read.",
-        under="(mark|measure)EntryBuffer",
-        call=r"\bperformance\.(mark|measure)\(",
-    ),
+    PERFORMANCE_ENTRIES,
     KnownLeak(
         "metric labels without bound",
         "A metric keeps one series for every combination of label values, for ever. Label it "

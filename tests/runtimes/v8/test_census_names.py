@@ -38,6 +38,7 @@ def test_what_a_function_waits_for_is_left_out():
         (BUNDLE, [("l", "Array", True)], "delete entries"),
         (BUNDLE, [("l", "Object", True), ("_events", "Object"), ("tick", "Array")], "off()"),
         ("scope of node:timers", [("timerListMap", "Object", True)], "clearInterval()"),
+        ("scope of node:internal/perf/observe", [("markEntryBuffer", "Array", True)], "clearMarks"),
         ("scope of /a/node_modules/b.js", [("seen", "Map", True)], "none of your variables"),
     ],
 )
