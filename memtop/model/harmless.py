@@ -1,15 +1,16 @@
-"""Which single words of a command line are known to be harmless. Any other may be a secret."""
+"""Which words of a command line or a source file are harmless. Any other may be a secret."""
 
 import re
 from collections.abc import Callable
 
-from memtop.model.text import MASK, mask_secrets
+from memtop.model.text import MASK, mask_assigned_secrets, mask_secrets
 
 HIDDEN_KEY = "[key]"
 
 # Whether a path names a file for the process in question.
 Exists = Callable[[str], bool]
 
+_LITERAL = re.compile(r"""(["'`])((?:\\.|(?!\1)[^\\])*+)(\1|$)""")
 _COMMON_WORDS = frozenset(
     """
     all api app application async auto background beat build cache check checkpointer child ci
@@ -59,6 +60,12 @@ _LARGEST_PORT = 65535
 def is_wordlike(text: str) -> bool:
     """Whether the word looks like a name. Some passwords do, so callers check its position."""
     return len(text) <= 200 and all(map(_WORD.fullmatch, re.split(r"[-_./:@]", text)))
+
+
+def mask_literals(code: str) -> str:
+    """For a line of source: masks within its strings, and leaves the code as it is."""
+    masked = _LITERAL.sub(lambda found: f"{found[1]}{only_words(found[2])}{found[3]}", code)
+    return mask_assigned_secrets(masked)
 
 
 def only_words(text: str) -> str:

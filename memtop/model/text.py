@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 MASK = "***"
 
@@ -23,7 +23,6 @@ _SECRET_WITHIN = [
         r"(?-i:()\b(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|AKIA|eyJ)[\w.-]{16,})",
     )
 ]
-_LITERAL = re.compile(r"""(["'`])((?:\\.|(?!\1)[^\\])*+)(\1|$)""")
 _SECRET_LITERAL = re.compile(
     rf"""((?<![\w.-]){_SECRET_NAME}["']?\]?\s*[:=]\s*[rbf]?)(["'`]).+?(?:\2|$)""", re.IGNORECASE
 )
@@ -45,9 +44,8 @@ def mask_secrets(text: str) -> str:
     return text
 
 
-def mask_literals(code: str, mask_text: Callable[[str], str]) -> str:
-    """For a line of source: masks within its strings, and leaves the code as it is."""
-    code = _LITERAL.sub(lambda found: f"{found[1]}{mask_text(found[2])}{found[3]}", code)
+def mask_assigned_secrets(code: str) -> str:
+    """For a line of source: hides each string that is assigned to a secret's name."""
     return _SECRET_LITERAL.sub(rf"\1\2{MASK}\2", code)
 
 

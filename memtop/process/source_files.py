@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from memtop.model.errors import TargetError
-from memtop.model.harmless import only_words
+from memtop.model.harmless import mask_literals
 from memtop.model.locations import split_location
-from memtop.model.text import mask_literals, printable
+from memtop.model.text import printable
 from memtop.model.units import MIB
 from memtop.process.linux.process import Process
 
@@ -57,10 +57,13 @@ class SourceFiles:
         started = start_time if isinstance(start_time, int | float) else math.inf
         return cls(process if is_running else None, started)
 
-    def read(self, path: str, largest: int = _LARGEST_BYTES) -> bytes | None:
+    def read(
+        self, path: str, largest: int = _LARGEST_BYTES, written_before: float = math.inf
+    ) -> bytes | None:
         try:
             with self._open(path) as file:
-                fits = os.fstat(file.fileno()).st_size <= largest
+                status = os.fstat(file.fileno())
+                fits = status.st_size <= largest and status.st_mtime <= written_before
                 is_source = _SOURCE_NAME.fullmatch(self._real_name(path, file))
                 return file.read(largest) if fits and is_source else None
         except (OSError, ValueError, TargetError):
@@ -73,14 +76,16 @@ class SourceFiles:
     def around(self, location: str | None, context: int = 2) -> list[SourceLine]:
         """The lines around `file:line`, fit to show. Empty if the file is unreadable or edited."""
         file, line = split_location(location or "")
-        lines = (self.text(file) or "").removesuffix("\n").split("\n") if line else []
-        if not line or line > len(lines) or lines == [""] or self._is_edited(file):
+        # In a file that was edited since the start, the line may be another, or the fix itself.
+        content = line and self.read(file, written_before=self._start_time + _START_ERROR_S)
+        lines = content.decode(errors="replace").removesuffix("\n").split("\n") if content else []
+        if not line or line > len(lines):
             return []
         first = max(1, line - context)
         kept = (text.rstrip()[: 4 * _WIDEST_LINE] for text in lines[first - 1 : line + context])
         block = "\n".join(kept).expandtabs(4)
         block = textwrap.dedent(block) if block.startswith(" " * _DEEPEST_INDENT) else block
-        masked = (mask_literals(text, only_words) for text in block.split("\n"))
+        masked = map(mask_literals, block.split("\n"))
         return [
             SourceLine(number, printable(text, _WIDEST_LINE), number == line)
             for number, text in enumerate(masked, first)
@@ -109,14 +114,6 @@ class SourceFiles:
                 if left_bytes <= 0:
                     return
                 yield content
-
-    def _is_edited(self, path: str) -> bool:
-        """Since the process started, so that the line may now be another, or the fix itself."""
-        try:
-            with self._open(path) as file:
-                return os.fstat(file.fileno()).st_mtime - _START_ERROR_S > self._start_time
-        except (OSError, TargetError):
-            return True
 
     def _open(self, path: str) -> BinaryIO:
         if self._process and self._process.alive():
