@@ -26,7 +26,8 @@ from tests.support.node import start_node
 from tests.support.tools import MEMTOP, ROOT, TOOLS
 
 STARTS = 7
-WARM_UP_S = 15
+# A young run is judged again every few seconds. After three minutes its verdict has settled.
+WINDOWS_S = {"first minute": 15, "settled": 180}
 KEY_PAIRS = 50
 NODE_TARGET = """
 const kept = Array.from({ length: 1_100_000 }, (_, id) => ({ id, name: `user ${id}` }));
@@ -172,12 +173,22 @@ def steady_rows(seconds, folder, release, with_memray):
         screens, recorders = start_monitors(children, folder, release, with_memray)
         pids = {name: each.child.pid for name, each in screens.items()}
         pids |= {name: child.pid for name, child in recorders.items()}
-        screen = screens["screen"]
-        time.sleep(WARM_UP_S)
-        before, written = {name: cpu_seconds(pid) for name, pid in pids.items()}, screen.written
-        time.sleep(seconds)
-        costs = {name: 100 * (cpu_seconds(pids[name]) - before[name]) / seconds for name in pids}
+        screen, began, rows = screens["screen"], time.monotonic(), []
+        for window, start_s in WINDOWS_S.items():
+            time.sleep(max(began + start_s - time.monotonic(), 0))
+            before, written = {name: cpu_seconds(pid) for name, pid in pids.items()}, screen.written
+            time.sleep(seconds)
+            used = {name: cpu_seconds(pids[name]) - before[name] for name in pids}
+            rows += cost_rows(window, {name: 100 * each / seconds for name, each in used.items()})
         status = Path(f"/proc/{screen.child.pid}/status").read_text()
+    return [
+        *rows,
+        ("screen's peak RSS, MiB", int(status.split("VmHWM:")[1].split()[0]) / 1024, 80),
+        ("screen's output, KiB/s", (screen.written - written) / seconds / 1024, None),
+    ]
+
+
+def cost_rows(window, costs):
     ratios = [
         ("screen", "screen of the release", 0.5),
         ("record", "record of the release", 0.5),
@@ -186,10 +197,12 @@ def steady_rows(seconds, folder, release, with_memray):
         ("record", "psrecord", None),
     ]
     return [
-        *((f"{name}, % of a core", costs[name], None) for name in sorted(costs)),
-        *((f"{a} / {b}", costs[a] / costs[b], most) for a, b, most in ratios if b in costs),
-        ("screen's peak RSS, MiB", int(status.split("VmHWM:")[1].split()[0]) / 1024, 80),
-        ("screen's output, KiB/s", (screen.written - written) / seconds / 1024, None),
+        *((f"{window}: {name}, % of a core", costs[name], None) for name in sorted(costs)),
+        *(
+            (f"{window}: {a} / {b}", costs[a] / costs[b], most)
+            for a, b, most in ratios
+            if b in costs
+        ),
     ]
 
 
@@ -240,7 +253,7 @@ def main():
         rows = [row for name, part in parts.items() if given.only in (None, name) for row in part()]
     for name, value, most in [*rows, ("load average", os.getloadavg()[0], None)]:
         goal = "" if most is None else f"  at most {most}: {'ok' if value <= most else 'MISSED'}"
-        print(f"{name:38}{value:8.2f}{goal}")
+        print(f"{name:52}{value:8.2f}{goal}")
     return any(most is not None and value > most for _, value, most in rows)
 
 
