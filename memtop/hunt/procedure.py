@@ -171,7 +171,7 @@ class Hunt:
         change, name, now = max(changes, default=(0, "", 0))
         if change <= 0:
             return "nothing has grown"
-        return f"{name} is {format_size(now)}, {format_size(change)} up since the warm-up"
+        return f"{format_size(now)} in {name}, {format_size(change)} up since the warm-up"
 
     def _find_culprit(self, verdict: Verdict, culprit: Culprit) -> None:
         if verdict.region is None or verdict.pid is None:

@@ -12,7 +12,7 @@ from memtop.model.steps import NextAction
 from memtop.model.text import printable
 from memtop.model.units import format_rate
 
-_PLURALS = {"Object": "Objects", "(string)": "Strings", "str": "Strings"}
+_PLURALS = {"Object": "Objects", "(string)": "Strings", "str": "Strings", "malloc block": "Blocks"}
 _PLURALS |= {name: name for name in ("Goroutines", "Allocations")}
 _LONGEST_TEXT = 1000
 

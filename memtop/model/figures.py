@@ -66,7 +66,7 @@ HEAP: Final = {
     "old_generation_limit": _size("the limit on the old generation, such as --max-old-space-size"),
     "old_generation_used": _size("what counts against the old generation's limit"),
     "heap_survived": _size("what the last collection of any kind left, some of it dead"),
-    "heap_young_free": _size("the part of heap_free that is the young generation"),
+    "heap_young_free": _size("the part of the heap's free space that is the young generation"),
     "heap_young_size": _size("resident bytes of the young generation"),
     "heap_young_used": _size("objects in the young generation"),
     "external": _size("memory outside the heap that its objects own"),
@@ -82,7 +82,7 @@ LIVE: Final = {
     "live_heap": _size("objects that the program can still reach, over all threads"),
     "live_buffers": _size("the data of the buffers that it can still reach, resident or not"),
     "live_native": _size("the allocator's other blocks in use, when those were counted"),
-    "lost_bytes": _size("the part of live_native that nothing refers to"),
+    "lost_bytes": _size("the allocator's blocks that nothing refers to"),
     "bounded_bytes": _size("live bytes in holders that have a limit, or have dropped entries"),
     "census_seconds": Figure(Unit.SECONDS, "how long the last count of live bytes took"),
 }

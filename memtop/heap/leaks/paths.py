@@ -21,8 +21,10 @@ class NamedPath:
 
     def facts(self) -> list[tuple[str, str]]:
         """Labelled lines, for people to read."""
-        own = [] if self.own_from is None else [("yours", f"from {self.names[self.own_from]} on")]
-        return [("held by", self.text), *own]
+        if self.own_from is None:
+            return [("held by", self.text)]
+        own = f"{self.names[self.own_from]} is the first name there that you wrote"
+        return [("held by", self.text), ("yours", own)]
 
     def to_json(self) -> Json:
         return {"path": list(self.names), "own_from": self.own_from, "path_text": self.text}
