@@ -160,6 +160,22 @@ def test_what_disabled_local_storages_leave_behind_is_found(tmp_path):
     assert (suspect.pattern.name, suspect.count_growth) == ("AsyncLocalStorage", (200, 200))
 
 
+def test_strings_that_only_change_their_form_are_no_suspect(tmp_path):
+    script = """
+        const inParts = (n) => `user-${n + 10000}-` + (10 + (n % 90));
+        globalThis.reviews = Array.from({ length: 30000 }, (_, n) => ({
+          by: Buffer.from(inParts(n)).toString(),
+        }));
+        for (const [round, name] of ["a", "b", "c"].entries()) {
+          for (let n = 0; n < 12000 * round; n++) reviews[n].by = inParts(n);
+          v8.writeHeapSnapshot(name + ".heapsnapshot");
+        }"""
+    subprocess.run([node("22"), "-e", script], cwd=tmp_path, check=True)
+    comparison = compare(sorted(tmp_path.glob("*.heapsnapshot")))
+    assert comparison.growth_bytes > 24000 * 24
+    assert comparison.suspects == []
+
+
 def take_snapshot(child, folder, *options):
     done = run_memtop("snapshot", "--pid", child.pid, "--yes", "-o", folder, *options)
     assert done.returncode == 0, done.stderr

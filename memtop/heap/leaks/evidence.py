@@ -24,6 +24,9 @@ _INTO_A_CHAIN = 8
 _FAR_INTO_A_CHAIN = 5000
 _FEW_REPEATS = 3
 _SEARCH_BLOCK = 1 << 15
+# The same text takes up to this much more while V8 keeps it in pieces. Whether it does depends on
+# the timing of collections, so a cache's strings can swell for seconds on end.
+_STRING_FORM_BYTES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,8 @@ class HolderExaminer:
             return None
         # A concatenated string refers to its pieces, so its growth is reported in bytes.
         if kind.type in STRING_TYPES:
+            if growth.bytes <= _STRING_FORM_BYTES * self._series.count[-1, growth.row]:
+                return None
             return replace(growth, measure=Measure.BYTES, counts=(0,) * len(growth.counts))
         return growth if self._language.can_leak(kind) else None
 
