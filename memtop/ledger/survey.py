@@ -189,7 +189,9 @@ class Surveyor:
     def _hints(self, areas: Sequence[Area], walked: MallocSurvey | None) -> layout.Hints:
         if self._tmpfs_devices is None:
             self._tmpfs_devices = _tmpfs_devices(self._process)
-        is_unread = walked.is_partial if walked else self.malloc.memory is None
+        # An allocator whose own records are swapped out is not found at all.
+        may_be_missed = self.malloc.memory is None or any(area.swap for area in areas)
+        is_unread = walked.is_partial if walked else may_be_missed
         unread = [
             family
             for family in (registry.FAMILIES if is_unread else ())
