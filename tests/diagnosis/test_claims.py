@@ -100,6 +100,12 @@ def test_an_rss_too_noisy_to_show_the_leak_is_not_called_level():
     assert (verdict.status, verdict.region, verdict.rates.get("rss")) == ("leak", "heap", None)
 
 
+def test_the_evidence_for_a_rise_that_has_just_stopped_gives_sizes_that_were_reached():
+    verdict = judge(python(40 + np.minimum(T, 250) / 5))
+    assert verdict.status == "undecided"
+    assert "level, went from 60.0 MiB to 110 MiB" in verdict.evidence[1]
+
+
 def test_two_regions_that_leak_are_both_named_and_add_up():
     verdict = judge(python(40 + T / 10 + NOISE / 5, buffers=mib(T / 5 + NOISE / 5)))
     assert verdict.region == "buffers"

@@ -12,6 +12,7 @@ from memtop.model import events, regions, tables
 from memtop.model.text import printable
 from memtop.model.units import HOUR_S, format_change, format_duration, format_size
 from memtop.model.verdict import Limit, Pool, Status
+from memtop.trend import thresholds
 from memtop.trend.engine import Course
 
 _YOUNG_S = 120.0
@@ -200,12 +201,16 @@ def _regions(trends: RegionTrends) -> Iterator[str]:
     for growth in sorted(trends.in_use, key=lambda each: -each.trend.slope):
         trend, name = growth.trend, growth.region or "memory in use"
         if trend.rises:
-            rise, seconds = (
-                (trend.rise, trend.span) if trend.climbs else (trend.gain, growth.curve.span)
-            )
+            if growth.region and growth.series == "rss" and trends.readings.has_regions:
+                name += ", with the regions that are level,"
+            rise, last, seconds = trend.rise, trend.last, trend.span
+            if not trend.climbs:
+                # The line need not fit such a rise, and may end at a size that was never reached.
+                lows = growth.curve.lows(2 * thresholds.WINDOWS[0])
+                rise, last, seconds = lows.rise, float(lows.y[-1]), growth.curve.span
             yield (
                 f"{_SERIES.get(growth.series, f'The low points of {name}')} went from "
-                f"{format_size(max(0, trend.last - rise))} to {format_size(trend.last)} in "
+                f"{format_size(max(0, last - rise))} to {format_size(last)} in "
                 f"{trends.readings.span_text(seconds)}."
             )
         elif growth.region and trend.last >= trends.least / 4:
