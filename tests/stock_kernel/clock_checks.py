@@ -14,12 +14,15 @@ def test_a_clock_jump_neither_stalls_sampling_nor_bends_the_rate(
     target = children.start(*user.prefix, memory_program)
     recording = Recording(children, user, "--pid", target.pid)
     began = time.monotonic()
-    for step in range(40):
-        if step == 20:
+    for step in range(60):
+        if step == 30:
             time.clock_settime(time.CLOCK_REALTIME, time.time() + jump_s)
         target.ask("leak 32 32760")
         recording.await_sample()
-    rate = (40 << 20) / (time.monotonic() - began) * 3600
+    rate = (60 << 20) / (time.monotonic() - began) * 3600
+    # The leak has stopped, and a recording that went on would show that.
+    recording.child.terminate()
+    recording.child.wait(60)
     times = [sample["t"] for sample in recording.of_type("sample")]
     assert times == sorted(times)
     verdict = user.ask("report", recording.path)["verdict"]
