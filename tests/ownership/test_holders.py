@@ -61,6 +61,11 @@ def test_cached_and_mapped_blocks_on_every_glibc(children, glibc):
     assert census.native_bytes - census.lost_bytes - held < 20_000
 
 
+def test_a_stale_pointer_does_not_make_a_huge_block_of_other_blocks(children):
+    census = census_of(start_holders(children, f"stale 40000 {SIZE}"))
+    assert census.native_bytes == pytest.approx(40000 * TAKEN, rel=0.01)
+
+
 def test_untouched_pages_stay_untouched(children):
     child = start_holders(children, f"untouched 1 {200 * MIB}", "stack 10 100")
     await_idle(child.pid)

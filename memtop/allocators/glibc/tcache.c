@@ -88,12 +88,16 @@ void visit_for_listing(void *context, uint64_t address, uint64_t size, uint64_t 
                           size - (size_word & IS_MMAPPED ? HEADER_BYTES : 8), resident, head, head_size);
 }
 
+// Node and many Pythons are loaded at this address, so a larger size may really be a pointer. A block
+// of such a size is left to the next listing.
+enum { LOWEST_POINTER = 4 << 20 };
+
 // Implements `measure_fn`. The context is the key of cached blocks.
 uint64_t measure_chunk(uint64_t key, read_fn *read, void *reader, uint64_t address) {
     uint64_t words[3], next_size_word;
     if (address % 16 || !read(reader, address - 8, words, sizeof words)) return 0;
     uint64_t size = chunk_size(words[0]);
-    if (size < MIN_CHUNK || size % 16 || size >> 32 || words[0] & IS_MMAPPED ||
+    if (size < MIN_CHUNK || size % 16 || size >= LOWEST_POINTER || words[0] & IS_MMAPPED ||
         (key && words[2] == key) || !read(reader, address + size - 8, &next_size_word, 8))
         return 0;
     uint64_t next_size = chunk_size(next_size_word);

@@ -104,6 +104,13 @@ static __attribute__((noinline)) void act(void) {
             link->next = records;
             records = link;
         }
+    } else if (!strcmp(way, "stale")) {
+        // A pointer into freed memory, after a word that passes for a size up to the last record.
+        size_t *freed = filled(60000);
+        records = chain(records, count, size);
+        table = (void **)(freed + 100);
+        ((volatile size_t *)freed)[99] = (char *)records - (char *)table;
+        free(freed);
     } else if (!strcmp(way, "untouched")) {
         table = realloc(table, (table_length + 1) * sizeof *table);
         table[table_length++] = malloc(size);
