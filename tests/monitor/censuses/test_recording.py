@@ -54,5 +54,5 @@ def test_a_recording_names_the_holder_of_a_process_that_is_then_killed(children,
     assert culprit["share"] > 0.8
     assert "customerSecret" not in log.read_text()
     assert not list(Path(os.environ["XDG_STATE_HOME"]).parent.rglob("*.heapsnapshot"))
-    touching = r'^\d+ +(?!openat|---|\+\+\+|<\.\.\.)(?!\w+\(\d+, 0[,)])|mem", O_(RDWR|WRONLY)'
+    touching = r'^\d+ ++(?!openat|---|\+\+\+|<\.\.\.)(?!\w+\(\d+, 0[,)])|mem", O_(RDWR|WRONLY)'
     assert not re.search(touching, calls.read_text(), re.MULTILINE)
