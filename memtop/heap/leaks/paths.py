@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from memtop.heap.language import Language, Root, Step
 from memtop.heap.leaks.holders import Holders
 from memtop.heap.native import is_block
+from memtop.model.harmless import HIDDEN_KEY
 from memtop.model.records import Json
 from memtop.model.text import printable
 
@@ -21,7 +22,7 @@ class NamedPath:
 
     def facts(self) -> list[tuple[str, str]]:
         """Labelled lines, for people to read."""
-        if self.own_from is None:
+        if self.own_from is None or self.names[self.own_from] == HIDDEN_KEY:
             return [("held by", self.text)]
         own = f"{self.names[self.own_from]} is the first name there that you wrote"
         return [("held by", self.text), ("yours", own)]
