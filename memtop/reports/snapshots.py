@@ -96,6 +96,8 @@ def suspect_facts(suspect: Suspect) -> list[tuple[str, str]]:
 def _unexplained(comparison: Comparison) -> list[str]:
     """Said first, where the suspects that follow are not the main cause."""
     unexplained, growth = comparison.unexplained_bytes or 0, comparison.growth_bytes or 0
+    if comparison.suspects and growth <= 0:
+        return ["Memory in use did not grow. Something else shrank as these suspects grew."]
     if not comparison.suspects or 2 * unexplained <= growth:
         return []
     return [
