@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from memtop.hunt.growth import (
+    IN_USE,
     IN_USE_REGIONS,
     Checkpoint,
     RoundCourse,
@@ -16,7 +17,7 @@ from memtop.hunt.growth import (
 )
 from memtop.model import regions
 from memtop.model.traits import Traits
-from memtop.model.units import MIB
+from memtop.model.units import HOUR_S, MIB
 from memtop.model.verdict import Status, Verdict
 from memtop.trend.engine import Trend
 
@@ -104,10 +105,24 @@ class HuntEvidence:
         watched = self.watched.get(pid)
         if not (watched and watched.status is Status.LEAK and pid not in self.filling):
             return None
+        # Counts of what is alive have begun, and will tell.
+        if regions.NATIVE in self.checkpoints[-1].counted.get(pid, ()):
+            return None
         expected = (watched.rate_bytes_per_hour or 0) / PACE_TOLERANCE
         is_in_snapshots = watched.region in (regions.HEAP, regions.BUFFERS)
         is_refuted = is_in_snapshots and self.live_rates.get(pid, expected) < expected
         return watched if self.may_be_garbage(pid, watched.region) and not is_refuted else None
+
+    def climbs_like_garbage(self, pid: int) -> bool:
+        """Whether a climb may be cycles that wait for their collector.
+
+        Such a collector goes by counts, not bytes, so garbage that outgrows the rest is a leak too.
+        """
+        climbs = (each for each in self.uncleared(RoundCourse.GROWS) if each.pid == pid)
+        rise = sum(each.rise for each in climbs if self.is_doubtful(each))
+        if watched := self.leak_between_collections(pid):
+            rise = (watched.rate_bytes_per_hour or 0) * watched.span_seconds / HOUR_S
+        return BEYOND_WARM_UP <= rise < (self.checkpoints[-1].size(pid, IN_USE) or 0) / 2
 
     def is_stable_between_collections(self, pid: int) -> bool:
         watched = self.watched.get(pid)

@@ -10,6 +10,7 @@ from memtop.model import regions
 from memtop.model.records import Json, Sample, Table
 from memtop.model.units import HOUR_S, KIB, MIB
 from memtop.trend.engine import Course, Trend, trend_of
+from memtop.trend.thresholds import FEWEST_READINGS
 
 THREADS = "threads"
 DOM_NODES = "dom_nodes"
@@ -161,10 +162,11 @@ def measure_growth(checkpoints: Sequence[Checkpoint], per_action: bool) -> list[
 
 
 def comparable(checkpoints: Sequence[Checkpoint], pid: int) -> list[Checkpoint]:
-    """Sizes with garbage and without cannot share a series, so the rarer kind is left out."""
+    """Sizes with garbage and without cannot share a series, so one kind is left out."""
     present = [each for each in checkpoints if pid in each.samples]
     counted = [each for each in present if pid in each.counted]
-    if 2 * len(counted) >= len(present):
+    is_counted_lately = all(pid in each.counted for each in present[-FEWEST_READINGS:])
+    if 2 * len(counted) >= len(present) or is_counted_lately:
         return counted
     return [each for each in present if pid not in each.counted]
 

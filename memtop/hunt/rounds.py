@@ -47,6 +47,7 @@ class Rounds:
         self._halt = halt
         self._consent = consent
         self._actions = 0
+        self._always_counted: set[int] = set()
         self._pause_s = self._counting_s = 0.0
 
     @property
@@ -98,6 +99,12 @@ class Rounds:
             self.done += step == steps - 1
             self.checkpoints.append(self.measure())
 
+    def count_from_now(self, pid: int) -> bool:
+        """Count its live objects at every measurement. Returns whether that is new."""
+        is_new = pid not in self._always_counted
+        self._always_counted.add(pid)
+        return is_new
+
     def work_unmeasured(self, halt: Halt | None = None) -> None:
         self._actions += self._workload.work(0, 1, halt or self._halt)
 
@@ -134,7 +141,8 @@ class Rounds:
 
     def _count_live(self, process: WatchedProcess) -> LiveSizes | None:
         """Where garbage is rare, three snapshots at the end cost less than a count each time."""
-        if process not in self.processes or not _keeps_garbage(process):
+        is_wanted = _keeps_garbage(process) or process.pid in self._always_counted
+        if process not in self.processes or not is_wanted:
             return None
         began_t = clock.now()
         live = self.controls(process).live_sizes(lambda *_: self._halt.check())

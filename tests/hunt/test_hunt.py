@@ -33,6 +33,26 @@ while True:
     input()
 """
 
+# The collector goes by counts of objects, and will not run for minutes.
+MAKES_CYCLES = """
+import gc, time
+gc.set_threshold(100_000)
+ballast = [bytes([1]) * 10_000 for _ in range(30_000)]
+print("ready", flush=True)
+while True:
+    chart = {"pixels": bytes([1]) * 50_000}
+    chart["self"] = chart
+    time.sleep(0.05)
+"""
+
+
+@pytest.mark.long
+def test_cycles_that_wait_for_pythons_collector_are_no_leak(children):
+    child = children.start(sys.executable, "-c", MAKES_CYCLES)
+    options = ("--pid", child.pid, "--agent=off", "--every=2s", "--format=json")
+    found = json.loads(run_memtop("hunt", *options, timeout=400).stdout)
+    assert (found["verdict"]["status"], found["suspects"]) == ("stable", [])
+
 
 @pytest.mark.long
 def test_a_small_listener_leak_is_named_and_its_fix_is_proved(tmp_path):
