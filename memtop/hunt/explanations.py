@@ -30,6 +30,8 @@ _IN_FLIGHT_S = 6.0
 _REST_S = 1.0
 _MOST_RESTS = 5
 _NOTICEABLY_LESS, _GIVEN_BACK = 0.15, 0.75
+# A stale pointer can lead to a few dead objects, and those can own megabytes, as a figure does.
+_SURELY_ALIVE = 2 * BEYOND_WARM_UP
 # Processes that share their code warm up alike, so only this many are examined.
 _MOST_EXAMINED = 2
 _RETURNED = "It was given back once the work stopped."
@@ -115,6 +117,8 @@ class Explanations:
         # A holder that gains while all that is alive does not has only taken over from others.
         gained = min(held, comparison.growth_bytes or 0)
         is_held = least <= gained and held <= expected * PACE_TOLERANCE
+        if not is_last_chance and gained < _SURELY_ALIVE and self._awaits_counts(growth, evidence):
+            is_held = False
         if is_held or (growth in unclear and self._has_gone_on(growth, evidence)):
             self.confirmed.add((growth.pid, growth.name))
         self.live_rates[growth.pid] = (comparison.growth_bytes or 0) / work * growth.work_per_hour
@@ -128,6 +132,12 @@ class Explanations:
         is_all = 1 - sum(each.share for each in suspects) < 2 * LEAST_SHARE
         if suspects and None not in bounds and fits and is_all:
             self.filling[pid] = f"in {suspects[0].path.text}"
+
+    def _awaits_counts(self, growth: RoundGrowth, evidence: HuntEvidence) -> bool:
+        """Whether more rounds will tell it from garbage, by counting the live objects."""
+        pid = growth.pid
+        has_failed = pid in self._rounds.to_count and pid not in evidence.checkpoints[-1].counted
+        return evidence.climbs_like_garbage(pid) and not has_failed
 
     def _needs_rest(self, key: Key, rise: float, evidence: HuntEvidence) -> bool:
         """A leak may lie under what came back, so a rise that has doubled is rested again."""

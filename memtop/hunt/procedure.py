@@ -156,8 +156,9 @@ class Hunt:
             return (
                 not is_clear and self._recipe.rounds is None and elapsed_s < _EXTRA_ROUNDS_WITHIN_S
             )
-        doubted = filter(evidence.climbs_like_garbage, evidence.checkpoints[-1].uncollected)
-        if sum(map(self._rounds.count_from_now, doubted)):
+        uncounted = evidence.checkpoints[-1].uncollected - self._rounds.to_count
+        if doubted := set(filter(evidence.climbs_like_garbage, uncounted)):
+            self._rounds.to_count |= doubted
             return True
         verdict = conclude(evidence)
         is_open = verdict.status is Status.UNDECIDED or doubt_beside(verdict, evidence)

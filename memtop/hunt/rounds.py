@@ -42,12 +42,13 @@ class Rounds:
         self.obstacles: dict[int, str] = {}
         self.activity = WorkMeter(lambda: source.loop.tree.running)
         self.done = 0
+        # Processes whose live objects are counted at every measurement, although garbage is rare.
+        self.to_count: set[int] = set()
         self._source = source
         self._workload = workload
         self._halt = halt
         self._consent = consent
         self._actions = 0
-        self._always_counted: set[int] = set()
         self._pause_s = self._counting_s = 0.0
 
     @property
@@ -99,12 +100,6 @@ class Rounds:
             self.done += step == steps - 1
             self.checkpoints.append(self.measure())
 
-    def count_from_now(self, pid: int) -> bool:
-        """Count its live objects at every measurement. Returns whether that is new."""
-        is_new = pid not in self._always_counted
-        self._always_counted.add(pid)
-        return is_new
-
     def work_unmeasured(self, halt: Halt | None = None) -> None:
         self._actions += self._workload.work(0, 1, halt or self._halt)
 
@@ -141,7 +136,7 @@ class Rounds:
 
     def _count_live(self, process: WatchedProcess) -> LiveSizes | None:
         """Where garbage is rare, three snapshots at the end cost less than a count each time."""
-        is_wanted = _keeps_garbage(process) or process.pid in self._always_counted
+        is_wanted = _keeps_garbage(process) or process.pid in self.to_count
         if process not in self.processes or not is_wanted:
             return None
         began_t = clock.now()
