@@ -20,9 +20,7 @@ def test_a_clock_jump_neither_stalls_sampling_nor_bends_the_rate(
         target.ask("leak 32 32760")
         recording.await_sample()
     rate = (60 << 20) / (time.monotonic() - began) * 3600
-    # The leak has stopped, and a recording that went on would show that.
-    recording.child.terminate()
-    recording.child.wait(60)
+    recording.stop()
     times = [sample["t"] for sample in recording.of_type("sample")]
     assert times == sorted(times)
     verdict = user.ask("report", recording.path)["verdict"]

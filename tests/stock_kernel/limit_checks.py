@@ -84,9 +84,10 @@ def test_a_leak_into_swap_is_still_a_leak(children, user, memory_program, cgroup
     target = children.start(*cgroup(max=16 * MIB).enter, *user.prefix, memory_program)
     target.ask("leak 640 32760")
     recording = Recording(children, user, "--pid", target.pid)
-    for _ in range(40):
+    for _ in range(60):
         target.ask("leak 32 32760")
         recording.await_sample()
+    recording.stop()
     assert recording.of_type("sample")[-1]["rss"] < 20 * MIB
     verdict = user.ask("report", recording.path)["verdict"]
     assert (verdict["status"], verdict["region"]) == ("leak", "native")

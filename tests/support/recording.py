@@ -21,6 +21,11 @@ class Recording:
         size = self.path.stat().st_size
         wait_until(lambda: self.path.stat().st_size > size, "the next sample")
 
+    def stop(self):
+        """Before a report, or the log would show the leak pausing while the report starts."""
+        self.child.terminate()
+        self.child.wait(60)
+
     def end(self):
         self.child.wait(60)
         return next(event for event in self.of_type("event") if event["kind"] == "exit")
