@@ -17,13 +17,13 @@ from tests.support.tools import compiled, tool
 IMAGES = pytest.approx(200 * 16384, rel=0.15)
 
 
-def three_times(children, build, arguments, read):
+def three_times(children, build, arguments, read, rounds=1):
     addon = compiled("v8/wrappers.c", "-shared", "-fPIC", suffix=".node")
     command = (tool(f"node-{build}/bin/node"), FOLDER / "wrappers.js", addon, *arguments.split())
     node = children.start(*command)
     graphs = NodeGraphs(Process(node.pid))
     for number in range(3):
-        if number:
+        for _ in range(rounds if number else 0):
             node.ask("round")
         await_idle(node.pid)
         yield read(graphs, number)
@@ -42,8 +42,11 @@ def native_bytes(suspects, name):
     return found["native_bytes"]
 
 
-def censuses_of(children, build, arguments):
-    return list(three_times(children, build, arguments, lambda graphs, _: graphs.census(Work())))
+def censuses_of(children, build, arguments, rounds=1):
+    def count(graphs, _):
+        return graphs.census(Work())
+
+    return list(three_times(children, build, arguments, count, rounds))
 
 
 @pytest.mark.parametrize("build", QUICK_AND_OTHERS)
@@ -75,8 +78,9 @@ def test_an_addons_blocks_are_lost_or_held_by_its_global(children, build, tmp_pa
     suspects = suspects_of(children, build, "leaky kept lost", tmp_path)
     names = ("all_images in wrappers.node", "lost blocks")
     assert [native_bytes(suspects, name) for name in names] == [IMAGES] * 2
-    first, _, last = censuses_of(children, build, "leaky lost")
-    assert last.lost_bytes - first.lost_bytes == IMAGES
+    # Dead stack frames and malloc's stale links lead to a few dozen images, however many are lost.
+    first, _, last = censuses_of(children, build, "leaky lost", rounds=4)
+    assert (last.lost_bytes - first.lost_bytes) / 4 == IMAGES
 
 
 @pytest.mark.long

@@ -24,7 +24,9 @@ require.extensions[".ts"] = (module, fileName) => {
 };
 """
 ROUNDS = 'for (const name of "abc") runRound(name + ".heapsnapshot");'
-ON_REQUEST = 'console.log("ready"); process.stdin.on("data", () => console.log(runRound()));'
+# A script's text is read after the heap, so it must have left the young generation, which moves.
+ON_REQUEST = """gc(); gc(); console.log("ready");
+process.stdin.on("data", () => console.log(runRound()));"""
 
 
 def places(suspects):
@@ -69,7 +71,7 @@ def test_a_map_that_is_only_in_memory_is_read_from_there(children, tmp_path, loa
     if loader == "typescript":
         typescript = tool("devtools/node_modules/typescript")
         arguments = ["-e", f"{LOADER}require({file});{ON_REQUEST}", typescript]
-    child = start_node(children, *arguments, version="official-24")
+    child = start_node(children, "--expose-gc", *arguments, version="official-24")
     for name in "abc":
         child.ask("")
         done = run_memtop("snapshot", "--pid", child.pid, "--agent=off", "-o", tmp_path / name)
