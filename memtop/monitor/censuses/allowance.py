@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
+from memtop.monitor.censuses.findings import CONFIRMING_CENSUSES
 from memtop.monitor.sampling.budget import Budget
-from memtop.trend.thresholds import FEWEST_READINGS
 
 # An answer is worth most just after attaching, when nothing has been saved up. The default budget
 # lends enough for one, and more where a census is costly, as in a program that has loaded PyTorch.
@@ -36,7 +36,7 @@ class Allowance:
 
     def lend_for(self, census_s: float, graph_s: float = 0.0) -> None:
         """Raise the default loan for an answer of these costs, unless no loan would be enough."""
-        least_s = FEWEST_READINGS * census_s
+        least_s = CONFIRMING_CENSUSES * census_s
         # Graphs are compared, so a loan that pays for only one is wasted.
         graphs_s = 2 * graph_s if least_s + 2 * graph_s <= _LARGEST_LOAN_S else 0.0
         if self._budget.is_default and least_s <= _LARGEST_LOAN_S:

@@ -13,6 +13,8 @@ from memtop.model.verdict import Status, Verdict
 if TYPE_CHECKING:
     from memtop.monitor.censuses.naming import Name
 
+# A holder must explain the growth from each to the next of this many censuses.
+CONFIRMING_CENSUSES = 3
 # A culprit stays until its share is this many times too small, so that it does not come and go.
 _HYSTERESIS = 2
 # A holder has stopped growing once it gains under this part of what it gained in the last run.

@@ -7,7 +7,7 @@ from memtop.heap.census import Census
 from memtop.model.shares import explains
 from memtop.model.units import HOUR_S
 from memtop.monitor.censuses.bounds import BoundedHolders
-from memtop.monitor.censuses.findings import Findings, Growth
+from memtop.monitor.censuses.findings import CONFIRMING_CENSUSES, Findings, Growth
 from memtop.monitor.censuses.naming import (
     GraphCounts,
     Name,
@@ -18,8 +18,6 @@ from memtop.monitor.censuses.tally import Candidate, HolderKey, Tally, growing_h
 
 _MOST_TALLIES = 5
 _MOST_GRAPHS = 3
-# A holder must explain the growth from each to the next of this many censuses.
-_CONFIRMING = 3
 _MOST_SHARE = 2.0
 # Slower growth, as a part of all that is alive, is not looked into unless the verdict is a leak.
 _NOTABLE_PART_PER_HOUR = 0.25
@@ -62,7 +60,7 @@ class HolderWatch:
         self._rename(census, candidates, bounded, known.room_bytes)
 
         name, earlier = self._name, known.earlier_key
-        is_ripe = known.is_leaking or len(self._tallies) >= _CONFIRMING
+        is_ripe = known.is_leaking or len(self._tallies) >= CONFIRMING_CENSUSES
         is_named = name and name.is_complete and any(each.key == name.key for each in candidates)
         return Findings(
             bounded_bytes if census.heaps else None,
@@ -93,7 +91,7 @@ class HolderWatch:
 
     def _explains(self, candidate: Candidate, total: Growth) -> bool:
         growth = self._growth_of(candidate.key)
-        steps = (Growth(pair).rate for pair in pairwise(growth.points[-_CONFIRMING:]))
+        steps = (Growth(pair).rate for pair in pairwise(growth.points[-CONFIRMING_CENSUSES:]))
         # A holder that gains it all in one step, or far more than the whole process does, has
         # taken over what others held.
         slowest = min(growth.rate, *steps)
@@ -123,7 +121,7 @@ class HolderWatch:
         if name:
             self._is_confirmed &= known is not None and known.key == name.key
             self._name = name
-        if self._name and self._name.key in keys and len(self._tallies) >= _CONFIRMING:
+        if self._name and self._name.key in keys and len(self._tallies) >= CONFIRMING_CENSUSES:
             self._is_confirmed = True
         if self._name and any(each.key == self._name.key for each in bounded):
             self._is_confirmed = False
@@ -138,7 +136,7 @@ class HolderWatch:
     def _graphs_until(self, census: Census) -> list[GraphCounts]:
         """Empty unless this census has graphs."""
         if census.heaps and _is_graph(census):
-            is_ripe = len(self._tallies) >= _CONFIRMING
+            is_ripe = len(self._tallies) >= CONFIRMING_CENSUSES
             return [GraphCounts(each, each.groups) for each in self._tallies if is_ripe]
         groups = {name: each.holders.groups for name, each in census.heaps.items() if each.holders}
         if groups:

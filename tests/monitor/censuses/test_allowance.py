@@ -33,7 +33,8 @@ def test_the_default_affords_a_large_python_program_five_censuses_in_90_seconds(
 
 
 @pytest.mark.parametrize(
-    ("share", "census_s", "loan_s"), [(None, 1, 15), (None, 5, 40), (None, 60, 15), (0.02, 5, 0.2)]
+    ("share", "census_s", "loan_s"),
+    [(None, 1, 15), (None, 5, 40), (None, 14, 45), (None, 60, 15), (0.02, 5, 0.2)],
 )
 def test_the_default_lends_more_for_costly_censuses_if_that_buys_an_answer(share, census_s, loan_s):
     allowance = Allowance(Budget(share, 1.0))
