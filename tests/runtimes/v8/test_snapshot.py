@@ -137,7 +137,7 @@ def test_the_typescript_compiler_is_counted_as_v8_counts_it(children, build, tmp
         used, rel=0.03
     )
     node.tell(f"require('v8').writeHeapSnapshot({json.dumps(str(exact))})")
-    node.line(timeout=2700)  # Node 20 takes over ten minutes, even on a quiet machine
+    node.line(timeout=2700)  # Node 20 has taken over 1,000 s on a busy machine
     found, expected = (heaps.class_counts(open_heap(path)) for path in (outside, exact))
     common = [name for name, count in (expected | found).items() if count >= 1000]
     assert len(common) > 10
