@@ -260,10 +260,10 @@ static bool remeasure(void *engine, u64 address, struct block *block) {
     return measure_block(engine, address, block);
 }
 
-// From here on, a word that does not behave like a field waits for `heap_resume_stale`.
-void heap_survey_fields(struct engine *engine) {
+// From here on, a word in `stage` that does not behave like a field waits for `heap_resume_stale`.
+void heap_survey_fields(struct engine *engine, u32 stage) {
     engine->fields = (struct fields){.files = engine->files.at, .file_count = engine->files.count,
-                                     .remeasure = remeasure, .context = engine};
+                                     .remeasure = remeasure, .context = engine, .stage = stage};
     survey_fields(&engine->fields, &engine->pages);
     engine->defers_stale = true;
 }

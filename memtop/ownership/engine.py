@@ -43,7 +43,7 @@ _FUNCTIONS: Final = {
     "next_pointer": (c_uint64, "QQ"),
     "follow": (c_int, ""),
     "follow_level": (c_int, ""),
-    "survey_fields": (None, ""),
+    "survey_fields": (None, "I"),
     "resume_deferred": (c_int, ""),
     "resume_stale": (c_int, ""),
     "find_changes": (c_uint64, "Q"),

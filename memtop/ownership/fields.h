@@ -25,6 +25,7 @@ struct fields {
     u64 file_count;
     remeasure_fn *remeasure;
     void *context;
+    u8 stage; // the one whose words are judged
 };
 
 struct structure {
@@ -130,6 +131,12 @@ static void survey_fields(struct fields *fields, struct pages *pages) {
             }
         }
     }
+}
+
+// Whether enough objects of its class were seen to say that one of its words is no field.
+static inline bool is_common_class(const struct fields *fields, struct structure structure) {
+    return structure.has_class &&
+           count_of(fields, OF_KIND, &(struct pointer){.source = structure}) >= ENOUGH_EXAMPLES;
 }
 
 // Either the word is null or points to the same place in a block in most structures of its kind,

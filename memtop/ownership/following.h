@@ -268,7 +268,8 @@ static inline bool may_be_stale(const struct engine *engine, const struct block 
 static void follow_block(struct engine *engine, const struct block *block, u64 word, u32 offset) {
     bool is_doubted = may_be_stale(engine, block, word, offset);
     enum delay delay = is_doubted && engine->defers_stale ? MAY_BE_STALE : INFERRED;
-    add_edge(engine, (struct edge){block->start, EDGE_HIDDEN, true, is_doubted, offset});
+    // A later stage's edge is weak anyway if the first stage takes its block.
+    add_edge(engine, (struct edge){block->start, EDGE_HIDDEN, true, is_doubted && !engine->current.stage, offset});
     bool is_reread = engine->rereads_from_root && engine->current.is_root && block->size < LARGE_BYTES &&
                      has_changed(&engine->pages, block->start, 1);
     if (!is_reread && !is_wanted(engine, block->start)) return;
@@ -458,8 +459,12 @@ static void expand_block(struct engine *engine, const struct block *block) {
     u64 first_word;
     read_bytes(&engine->pages, block->start, &first_word, sizeof first_word);
     // The language's own arenas were not surveyed.
-    if (engine->fields.counts && block->source && !engine->current.stage)
-        engine->current.structure = structure_of(&engine->fields, block->size, first_word);
+    if (engine->fields.counts && block->source && engine->current.stage == engine->fields.stage) {
+        struct structure structure = structure_of(&engine->fields, block->size, first_word);
+        // An earlier stage takes all that it can reach meanwhile, so a mere doubt is not enough.
+        if (!engine->current.stage || is_common_class(&engine->fields, structure))
+            engine->current.structure = structure;
+    }
     struct class *class = class_of(engine, first_word);
     u64 *total = block->source ? &engine->native_bytes : &engine->language_bytes;
     begin_node(engine, NODE_NATIVE, class && class->name ? class->name : engine->block_name, 0, total);

@@ -109,7 +109,7 @@ class _Walk:
         self._listed_bytes += self._unreached_bytes()
         if decoder := objects.decoder():
             engine.call("set_decoder", np.array(decoder, np.uint64))
-            engine.call("survey_fields")
+            engine.call("survey_fields", Stage.LANGUAGE)
         anchor_holders, anchor_nodes = self._add_anchors()
         if self._follow_language() or len(anchor_nodes):
             self._settle(_LANGUAGE_ROUNDS, with_native_roots=False)
@@ -174,6 +174,7 @@ class _Walk:
         counted, pointers = (
             np.ascontiguousarray(each, np.uint64) for each in (anchors.counted, anchors.pointer)
         )
+        engine.call("survey_fields", Stage.VARIABLES)
         engine.call("leave_out", counted, len(counted))
         distinct = np.unique(holders)
         nodes, name = np.zeros(len(distinct), np.uint32), engine.text("(native memory)")

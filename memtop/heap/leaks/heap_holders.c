@@ -198,7 +198,10 @@ i64 heap_group_holders(const struct graph *shared, const struct tree *tree, cons
     for (u32 position = tree->before_noise; position < tree->reached; position++) {
         group_at[position] = tree->parent[position] == NONE ? 0 : group_at[tree->parent[position]];
         is_member[position] = false;
-        groups[group_at[position]].noise_bytes += graph.self_size[tree->order[position]];
+        /* The runtime's own blocks include those of garbage, so they come and go by megabytes. */
+        u32 node = tree->order[position];
+        if (roles[node] != (BLOCK | REACHED))
+            groups[group_at[position]].noise_bytes += graph.self_size[node];
     }
     free(grouping.by_step.slots);
     return grouping.count;

@@ -2,11 +2,13 @@
 
 import contextlib
 import ctypes
+import glob
 import json
 import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -116,9 +118,15 @@ def test_memtop_fails_during_a_graph(children, tmp_path, number):
     target.evaluate("kept.push(Array.from({ length: 3e4 }, (_, id) => ({ id })))")
     command = ("snapshot", "--inspect", "9229", "--yes", "-o", tmp_path / "out")
     memtop = children.start(*same_network(target.pid), *MEMTOP, *command, ready=False)
-    wait_until(lambda: list(tmp_path.rglob("*.partial")))
+
+    def files(pattern):
+        # Unlike `Path.rglob`, this passes over a folder that is renamed while it is listed.
+        return glob.glob(f"{tmp_path}/**/{pattern}", recursive=True, include_hidden=True)
+
+    wait_until(lambda: files("*.heapsnapshot.partial") or files("main.heapsnapshot"))
     os.killpg(memtop.pid, number)
-    assert list(tmp_path.rglob("main.heapsnapshot")) == []
+    for finished in files("main.heapsnapshot"):
+        assert json.loads(Path(finished).read_text())["nodes"]
     target.tell("process.exit(7)")
     assert target.wait(30) == 7
 

@@ -63,6 +63,21 @@ def test_a_census_counts_native_bytes_by_holder(children, build):
     assert find_growth(line_up(all_groups))[0].bytes == IMAGES
 
 
+def test_dead_buffers_count_neither_for_a_holder_nor_as_growth(children, tmp_path):
+    """On Node 20 a stream's C++ object has padding, where a pointer into V8's buffer list stays."""
+    command = (tool("node-official-20/bin/node"), "--expose-gc", FOLDER / "dead_buffers.js")
+    node = children.start(*command)
+    graphs, files = NodeGraphs(Process(node.pid)), []
+    for number, dead_buffers in enumerate((0, 200, 800)):
+        node.ask(str(dead_buffers))
+        await_idle(node.pid)
+        (tmp_path / str(number)).mkdir()
+        files += graphs.write(tmp_path / str(number), Work())
+    result = compare(files).to_json()
+    assert native_bytes(result["suspects"], "streams") < 2 * 1000 * 200
+    assert result["suspects"][0]["share"] > 0.8
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("build", OFFICIAL)
 def test_nodes_own_wrappers_hold_their_blocks(children, build, tmp_path):
