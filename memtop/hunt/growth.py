@@ -41,7 +41,7 @@ LEAST_RISE |= {
 }
 # Where the allocator cannot be read, its high-water mark is mixed in with what is in use.
 _LEAST_RISE_UNREAD = 4 * MIB
-_MIXED_WHEN_UNREAD = (regions.NATIVE, regions.OTHER, IN_USE)
+_MIXED_WHEN_UNREAD = (regions.NATIVE, regions.OTHER)
 # Allocated bytes count as level when they move by less than this share of the resident rise.
 _LEVEL_SHARE = 0.1
 
@@ -147,9 +147,12 @@ def measure_growth(checkpoints: Sequence[Checkpoint], per_action: bool) -> list[
     per_round = work[whole_rounds] / last.round if last.round else work[-1]
     found = []
     for pid in last.samples:
-        unread = last.size(pid, regions.ALLOCATOR_FREE) is None or pid in last.opaque
+        # Behind an inspector, a page shows no native memory, and so none of its allocator's.
+        shows_native = any(last.size(pid, name) is not None for name in _MIXED_WHEN_UNREAD)
+        is_unknown = last.size(pid, regions.ALLOCATOR_FREE) is None or pid in last.opaque
+        unread = shows_native and is_unknown
         for name, least in LEAST_RISE.items():
-            if unread and name in _MIXED_WHEN_UNREAD:
+            if unread and name in (*_MIXED_WHEN_UNREAD, IN_USE):
                 least = _LEAST_RISE_UNREAD
             trend = trend_over(checkpoints, pid, [name], least, per_action)
             if not math.isfinite(trend.margin):

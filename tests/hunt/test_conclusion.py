@@ -72,6 +72,14 @@ def test_noise_is_stable_only_once_the_run_is_long_enough_to_bound_it():
     assert 0 < long.undetectable_bytes_per_hour < SIZE
 
 
+def test_a_heap_with_no_native_memory_beside_it_is_bounded_as_closely_as_a_heap():
+    def level(**others):
+        return verdict_of(lambda step: [{"heap": 2 * MIB + (step == 5) * MIB, **others}])
+
+    page, unread = level(), level(native=0)
+    assert 10 * page.undetectable_bytes_per_hour < unread.undetectable_bytes_per_hour
+
+
 def test_the_bound_of_a_stable_verdict_covers_a_leak_too_small_to_call():
     verdicts = [verdict_of(noisy(2 * KIB, 100 * KIB, seed), seconds=100) for seed in range(20)]
     bounds = [each.undetectable_bytes_per_hour for each in verdicts if each.status == "stable"]

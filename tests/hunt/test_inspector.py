@@ -25,7 +25,7 @@ setInterval(showPanel, 20);
 
 def beside(child, *arguments):
     command = [*same_network(child.pid), *MEMTOP, *map(str, arguments), "--format=json"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
     return done.returncode, json.loads(done.stdout)
 
 
