@@ -56,10 +56,12 @@ class Curve:
         """Take out the largest fall, unless it is the last step, or as deep as a sawtooth's."""
         steps, waits = np.diff(self.y), np.diff(self.t)
         at = int(np.argmin(steps))
+        if steps[at] >= 0 or at == len(steps) - 1:
+            return self
         # numpy's median takes ten times as long on so few.
         usual = median(steps.tolist()) / (median(waits.tolist()) or np.inf)
         fall = usual * waits[at] - steps[at]
-        if steps[at] >= 0 or fall > self.rise / 2 or at == len(steps) - 1:
+        if fall > self.rise / 2:
             return self
         return Curve(self.t, self.y - fall * (np.arange(len(self)) <= at))
 

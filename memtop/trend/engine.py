@@ -36,8 +36,9 @@ class Trend(Line):
 
     course: Course
     shape: str | None
-    # What the low points gained over the whole run.
+    # What the low points gained over the whole run, and the last of them.
     gain: float
+    last_low: float
 
     @property
     def climbs(self) -> bool:
@@ -51,7 +52,7 @@ class Trend(Line):
         return replace(self, course=Course.UNSETTLED, shape=shape)
 
 
-UNKNOWN = Trend(0.0, inf, 0.0, 0.0, 0.0, Course.UNKNOWN, None, 0.0)
+UNKNOWN = Trend(0.0, inf, 0.0, 0.0, 0.0, Course.UNKNOWN, None, 0.0, 0.0)
 
 
 def trend_of(
@@ -69,16 +70,16 @@ def trend_of(
     if (spread := float(np.ptp(curve.y))) <= least * thresholds.RESOLUTION:
         # Most figures hardly move, and a live verdict must be cheap.
         margin = (spread + noise) / curve.span
-        return Trend(0.0, margin, start, end, last, Course.LEVEL, "flat", 0.0)
+        return Trend(0.0, margin, start, end, last, Course.LEVEL, "flat", 0.0, last)
     lows = curve.lows(2 * thresholds.WINDOWS[0])
     # The windows widen with the run, so a look at it is a new one only once the run has doubled.
     lines = _stretches(curve, lows, least, log2(len(curve)) * among, noise)
     line = _since_change_point(lines)
     course, shape = _course(curve, lows, lines, line, least)
-    gain = float(lows.y[-1] - lows.y[0])
+    gain, low = float(lows.y[-1] - lows.y[0]), float(lows.y[-1])
     if shape == "recent_rise" and (late := _late_climb(curve, lows, least)):
-        return replace(late, shape="late_onset", gain=gain)
-    return Trend(line.slope, line.margin, line.since, end, line.last, course, shape, gain)
+        return replace(late, shape="late_onset", gain=gain, last_low=low)
+    return Trend(line.slope, line.margin, line.since, end, line.last, course, shape, gain, low)
 
 
 def _stretches(curve: Curve, lows: Curve, least: float, looks: float, noise: float) -> list[Line]:

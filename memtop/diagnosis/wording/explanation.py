@@ -12,7 +12,6 @@ from memtop.model import events, regions, tables
 from memtop.model.text import printable
 from memtop.model.units import HOUR_S, format_change, format_duration, format_size
 from memtop.model.verdict import Limit, Pool, Status
-from memtop.trend import thresholds
 from memtop.trend.engine import Course
 
 _YOUNG_S = 120.0
@@ -206,8 +205,7 @@ def _regions(trends: RegionTrends) -> Iterator[str]:
             rise, last, seconds = trend.rise, trend.last, trend.span
             if not trend.climbs:
                 # The line need not fit such a rise, and may end at a size that was never reached.
-                lows = growth.curve.lows(2 * thresholds.WINDOWS[0])
-                rise, last, seconds = lows.rise, float(lows.y[-1]), growth.curve.span
+                rise, last, seconds = trend.gain, trend.last_low, growth.curve.span
             yield (
                 f"{_SERIES.get(growth.series, f'The low points of {name}')} went from "
                 f"{format_size(max(0, last - rise))} to {format_size(last)} in "

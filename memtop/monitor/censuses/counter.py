@@ -9,7 +9,7 @@ from memtop.model import clock
 from memtop.model.errors import Refused
 from memtop.model.units import MIB
 from memtop.model.verdict import Status
-from memtop.monitor.censuses.findings import Findings
+from memtop.monitor.censuses.findings import CONFIRMING_CENSUSES, Findings
 from memtop.monitor.sampling.live_counts import LiveCounts
 from memtop.monitor.targets.watched_process import WatchedProcess
 from memtop.probes.abilities import Censuses, ReadsGraphsFromOutside, TakesCensuses
@@ -142,7 +142,7 @@ class ProcessCounter:
         """What the censuses that a culprit still needs will cost, at the least."""
         if self.wants_graph:
             return self.cost_s(with_graph=True)
-        return max(_FIRST_CENSUSES - self.taken, 1) * self.cost_s(with_graph=False)
+        return max(CONFIRMING_CENSUSES - self.taken, 1) * self.cost_s(with_graph=False)
 
     def repeat_if_unchanged(self) -> bool:
         """A process that has not run at all holds just what it did, so that counts as new."""
