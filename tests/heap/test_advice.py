@@ -148,6 +148,18 @@ def test_a_vector_and_its_elements_are_one_leak_that_is_named_by_their_class(tmp
     assert (suspect.share, suspect.also_held_by, suspect.path.own_from) == (1, (), 0)
 
 
+@pytest.mark.parametrize(("sizes", "suspects"), [((1, 1, 1000), 0), ((1, 500, 1000), 1)])
+def test_a_block_that_a_global_points_at_only_once_is_no_leak(tmp_path, sizes, suspects):
+    def build(sketch, count):
+        roots = sketch.add(native.ROOTS, 0, kind="synthetic", size=0)
+        name = native.root_name(RootKind.LIBRARY, "libc.so.6", "")
+        library = sketch.add(name, roots, kind="synthetic", size=0)
+        size = 1024 * sizes[count // ITEMS - 1]
+        sketch.add(native.BLOCK, library, kind="native", size=size, edge="hidden")
+
+    assert len(series(tmp_path, "javascript", build).suspects) == suspects
+
+
 def test_native_growth_has_three_kinds_and_a_variable_beats_a_global(tmp_path):
     def build(sketch, count):
         connections = add_path(sketch, sketch.top, "open:list")

@@ -247,8 +247,12 @@ def _suspect(parts: list[HolderEvidence], holders: Holders) -> Suspect | None:
         return None
     # A pointer to a block is only inferred. A few blocks change hands between two reads, and among
     # a library's many objects some have a stale pointer to much more.
-    is_inferred = 2 * leak.native_bytes > size and sum(counts) <= 0 and not leak.root.native
-    if is_inferred and not pattern.is_specific and not (is_own and size >= LARGE_BYTES):
+    is_inferred = 2 * leak.native_bytes > size and sum(counts) <= 0
+    if is_inferred and leak.root.native:
+        # A global's stale pointer leads to whichever block lies there at the moment.
+        if main.growth.rounds == 1 < len(counts):
+            return None
+    elif is_inferred and not pattern.is_specific and not (is_own and size >= LARGE_BYTES):
         return None
     growth = replace(main.growth, bytes=size)
     if not _is_enough(
