@@ -14,8 +14,9 @@ from memtop.model.records import Sample
 from memtop.monitor.sampling.settings import Settings
 from memtop.monitor.sources.live import LiveSource
 from memtop.monitor.targets import local_tree
+from memtop.monitor.targets.local_process import LocalProcess
 from memtop.monitor.targets.target import PidTarget
-from tests.support.children import wait_until
+from tests.support.children import PATIENCE_S, wait_until
 from tests.support.logs import await_lines, lines_of, start_recording
 from tests.support.screen import viewing
 from tests.support.tools import TARGETS, run_memtop
@@ -93,6 +94,24 @@ def test_one_answer_is_about_the_program_and_not_its_launcher(form):
     result = run_memtop("--once", "--format=json", "--", "sh", "-c", script)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["process"]["runtime"] == "python"
+
+
+def test_a_pause_that_ends_just_after_a_look_at_it_is_not_the_answer(children, monkeypatch):
+    alive, looks = LocalProcess.alive, Counter()
+
+    def ends_after_the_third_look(member):
+        was_alive = alive(member)
+        looks[member] += member is source.loop.shown and member.command.startswith("sleep")
+        if was_alive and looks[member] == 3:
+            member.process.send_signal(signal.SIGKILL)
+            wait_until(lambda: not alive(member))
+        return was_alive
+
+    shell = children.start("sh", "-c", f"echo ready; sleep 60; {sys.executable} -c '{SLEEPS}'; :")
+    with LiveSource(PidTarget(shell.pid), Settings()) as source:
+        monkeypatch.setattr(LocalProcess, "alive", ends_after_the_third_look)
+        source.loop.settle(PATIENCE_S)
+        assert source.shown.probe.runtime == "python"
 
 
 def test_a_daemon_is_recorded_for_the_duration(log):

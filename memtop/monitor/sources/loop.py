@@ -75,9 +75,9 @@ class SamplingLoop:
         deadline = time.monotonic() + wait_s
         self._discover()
         while time.monotonic() < deadline:
-            if await_worker and not (self.shown and self.shown.alive()):
-                self._show_a_daemon()
             if (shown := self.shown) is None or not shown.alive():
+                if await_worker and self._show_a_survivor():
+                    continue
                 return
             age_s = clock.now() - shown.program_began_t
             with contextlib.suppress(TargetGone):
@@ -92,13 +92,15 @@ class SamplingLoop:
             time.sleep(0.01)
             self._discover(eager=await_worker)
 
-    def _show_a_daemon(self) -> None:
-        """The process that was to be shown has ended, and may have left its work to another."""
+    def _show_a_survivor(self) -> bool:
+        """The process that was to be shown has ended. False if it left its work to no other."""
         self._notice_ends()
-        if not self.finished.is_set():
-            self._discover(eager=True)
-            running = self.tree.running
-            self.shown = focus.most_relevant(running) or next(iter(running), self.shown)
+        if self.finished.is_set():
+            return False
+        self._discover(eager=True)
+        running = self.tree.running
+        self.shown = focus.most_relevant(running) or next(iter(running), self.shown)
+        return bool(running)
 
     def _notice_ends(self) -> None:
         """Check for ended processes while the loop, which would notice them, is not running."""
