@@ -76,7 +76,7 @@ def trend_of(
     lines = _stretches(curve, lows, least, log2(len(curve)) * among, noise)
     line = _since_change_point(lines)
     course, shape = _course(curve, lows, lines, line, least)
-    gain, low = float(lows.y[-1] - lows.y[0]), float(lows.y[-1])
+    gain, low = lows.rise, float(lows.y[-1])
     if shape == "recent_rise" and (late := _late_climb(curve, lows, least)):
         return replace(late, shape="late_onset", gain=gain, last_low=low)
     return Trend(line.slope, line.margin, line.since, end, line.last, course, shape, gain, low)

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+import signal
 import subprocess
 import threading
 from pathlib import Path
@@ -101,6 +102,17 @@ def test_two_leaks_share_by_their_bytes(children):
 
 def test_threads_that_live_for_one_job(children):
     assert_blames(blame_native(children.start(*program("malloc", "brief"))), "keep_record")
+
+
+def test_a_leak_that_stalls_is_watched_for_longer(children):
+    child, rounds = children.start(*program("malloc")), []
+
+    def stall_in_the_first_round(done, doing):
+        if doing.startswith("Checking"):
+            rounds.append(doing)
+        os.kill(child.pid, signal.SIGSTOP if done > 0.5 and not rounds else signal.SIGCONT)
+
+    assert_blames(blame_native(child, progress=stall_in_the_first_round), "keep_record")
 
 
 def test_a_thread_that_is_born_after_the_start(children):

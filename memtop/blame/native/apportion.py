@@ -107,11 +107,13 @@ class Apportioning:
     @property
     def is_conclusive(self) -> bool:
         """Whether more samples would hardly change the answer."""
+        if not self.growth_bytes:
+            return not self._growth.has_risen
         tallies = [tally for each in self._assigned.values() for tally in each.values()]
         explained = sum(tally.weight for tally in tallies) >= _WELL_EXPLAINED * self.growth_bytes
         samples = sum(tally.samples for tally in tallies)
         is_reliable = samples >= _AMPLE_SAMPLES and self._unsure_samples <= _MOST_UNSURE * samples
-        return not self.growth_bytes or (explained and is_reliable)
+        return explained and is_reliable
 
     def stacks(self, callers: Callers | None = None) -> list[Stack]:
         assigned = [

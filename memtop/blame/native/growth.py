@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from memtop.blame.native.census import WalkTotals
 from memtop.blame.trend import LEAST_POINTS, noise, steady_growth
 from memtop.model.units import KIB, MIB
+from memtop.trend.engine import trend_of
 
 LEAST_BYTES = 16 * KIB
 LARGE_BLOCK_BYTES = 128 * KIB
@@ -38,6 +39,8 @@ class BlockGrowth:
     resized_bytes: float = 0.0  # in no class: blocks that grow move from size to size
     large_bytes: float = 0.0  # resident, in blocks with a mapping of their own
     mapped_bytes: float = 0.0
+    # Malloc holds more than it did, steadily or not. A process that waited for a CPU rises in fits.
+    has_risen: bool = False
 
     @property
     def malloc_bytes(self) -> float:
@@ -70,12 +73,14 @@ def measure(points: Sequence[WalkTotals]) -> BlockGrowth:
     classes = _classes(times, np.array(sizes), held)
     in_classes, totals = sum(each.bytes for each in classes), held.sum(axis=1, keepdims=True)
     # Some sizes may grow only at the expense of others.
-    most = float(totals[-1, 0] - totals[0, 0] + noise(times, totals)[0])
+    jitter = float(noise(times, totals)[0])
+    most = float(totals[-1, 0] - totals[0, 0]) + jitter
     if in_classes < LEAST_BYTES or most < in_classes / 4:
         classes, in_classes = [], 0.0
     resized = float(steady_growth(times, totals)[0]) - in_classes
     is_material = resized >= max(LEAST_BYTES, in_classes / 4)
-    return BlockGrowth(tuple(classes), resized if is_material else 0.0, large, mapped)
+    has_risen = trend_of(times, totals[:, 0], LEAST_BYTES).gain >= LEAST_BYTES + jitter
+    return BlockGrowth(tuple(classes), resized if is_material else 0.0, large, mapped, has_risen)
 
 
 def _classes(
