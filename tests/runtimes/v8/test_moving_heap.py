@@ -55,6 +55,15 @@ def test_a_compaction_at_any_step_loses_nothing(children, step, monkeypatch):
     assert count_while(node, monkeypatch, actions) == pytest.approx(70_000, rel=0.005)
 
 
+def test_a_reference_that_moves_to_a_page_already_read_is_found(children, monkeypatch):
+    node = start_build(children, "official-20", *FLAGS)
+    node.evaluate("""class Kept {}; globalThis.old = new Array(100000).fill(null);
+        old[50000] = Array.from({ length: 70000 }, () => new Kept); gc(); gc()""")
+    actions = {"list_pages": ["globalThis.young = [old[50000]]; old[50000] = null"] * 20}
+    actions["begin_settling"] = ["old[50000] ??= young.pop(); 0"] * 20
+    assert count_while(node, monkeypatch, actions) == 70_000
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("major", [20, 22, 24, 26])
 @pytest.mark.parametrize(("pace", "reads"), [("compacting", 200), ("steady", 30), ("busy", 5)])

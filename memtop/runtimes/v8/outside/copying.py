@@ -71,8 +71,10 @@ class HeapCopy:
         self._steps: list[Column] = []
         self._settled: tuple[Sequence[Page], int, _State] = [], 0, self._state()
         self._pass_s = 0.0
-        self._is_busy = False
+        self._is_busy = self._knows_busy_blocks = False
         self.passes = 0
+        # Whether a major collection ended the search for references that the program had moved.
+        self.was_cut_short = False
 
     def read_old(self, on_step: Callable[[float], None]) -> bool:
         """One pass. False if another is needed before the copy can be settled.
@@ -132,6 +134,7 @@ class HeapCopy:
         ]
         starts = range(0, len(pieces), _PAGES_PER_STEP)
         self._steps = [np.array(pieces[at : at + _PAGES_PER_STEP], np.uint64) for at in starts]
+        self._knows_busy_blocks = not has_moved
         self.passes += 1
 
     def is_unchanged(self, on_step: Callable[[], None]) -> bool:
@@ -139,7 +142,7 @@ class HeapCopy:
         if self._is_busy:
             return False
         for step in self._steps:
-            if not self._kernel.call("are_unchanged", step, len(step)):
+            if self._kernel.call("find_changes", step, len(step)):
                 return False
             on_step()
         return True
@@ -157,18 +160,32 @@ class HeapCopy:
                 return False
             cpu_ns = cpu_clock_ns(self._isolate.v8.process.pid)
             if self._attempt(now):
+                self._is_busy = False
                 self._look_again()
                 # It may have run during the attempt, and then had no core while it was looked at.
                 self._is_busy |= cpu_clock_ns(self._isolate.v8.process.pid) != cpu_ns
                 # Objects move at the end of a major collection, and may be in the copy twice then.
-                return not (now.activity and self._old_objects_moved(self._state()))
+                if now.activity and self._old_objects_moved(self._state()):
+                    return False
+                if self._is_busy and not self._knows_busy_blocks and self._find_busy(on_step):
+                    self._look_again()
+                self.was_cut_short = self._old_objects_moved(self._state())
+                return True
             on_step()
         return False
+
+    def _find_busy(self, on_step: Callable[[], None]) -> bool:
+        """A block that was read once may be one that the program keeps moving a reference to."""
+        for step in self._steps:
+            if self._old_objects_moved(self._state()):
+                return False
+            self._kernel.call("find_changes", step, len(step))
+            on_step()
+        return True
 
     def _look_again(self) -> None:
         """Notes a few times what the program points at now. See v8_later.h."""
         pages, top, state = self._settled
-        self._is_busy = False
         for _ in range(_LATER_LOOKS):
             now = self._state()
             self._is_busy |= now != state or bool(now.activity)

@@ -193,11 +193,16 @@ i64 v8_find_maps(struct reader *reader, u64 start, u64 end) {
     return 0;
 }
 
-i64 v8_are_unchanged(struct reader *reader, const u64 (*pieces)[2], u64 count) {
-    for (u64 at = 0; at < count; at++)
-        if (!is_unchanged(&reader->reading, page_at(&reader->copy, pieces[at][0]), pieces[at][1]))
-            return false;
-    return true;
+/* Marks the blocks that have changed as busy, and returns whether there are any. */
+i64 v8_find_changes(struct reader *reader, const u64 (*pieces)[2], u64 count) {
+    bool has_any = false;
+    for (u64 at = 0; at < count; at++) {
+        struct page *page = page_at(&reader->copy, pieces[at][0]);
+        u64 changed = changed_blocks(&reader->reading, page, pieces[at][1]);
+        page->busy |= changed;
+        has_any |= changed != 0;
+    }
+    return has_any;
 }
 
 /* An unlisted page may be the first of a large object. Only arrays and strings are large, and

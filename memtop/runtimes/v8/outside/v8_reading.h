@@ -300,9 +300,10 @@ static void set_young(struct reading *reading, const u64 *addresses, u32 count, 
     memset(reading->absent_pages, 0, sizeof reading->absent_pages);
 }
 
-/* Whether the blocks that settling did not read are still as the copy has them. */
-static bool is_unchanged(struct reading *reading, const struct page *page, u64 end) {
+/* Of the blocks that settling did not read, those that are no longer as the copy has them. */
+static u64 changed_blocks(struct reading *reading, const struct page *page, u64 end) {
     struct remote *remote = &reading->remote;
+    u64 changed = 0;
     forget_window(remote);
     for (u64 at = page->address; at < end; at += BLOCK_BYTES) {
         u32 block = block_in_page(at);
@@ -311,15 +312,14 @@ static bool is_unchanged(struct reading *reading, const struct page *page, u64 e
         if (!in_window(remote, at, BLOCK_BYTES))
             read_window(remote, at, (end + BLOCK_BYTES - 1) & -(u64)BLOCK_BYTES);
         bool is_there = in_window(remote, at, BLOCK_BYTES);
-        if (is_there != (page->blocks[block] != NULL))
-            return false;
         u8 *bytes = remote->window + (at - remote->window_start);
         if (is_there && end - at < BLOCK_BYTES)
             memset(bytes + (end - at), 0, BLOCK_BYTES - (end - at));
-        if (is_there && hash_block((const u64 *)bytes) != page->hashes[block])
-            return false;
+        if (is_there != (page->blocks[block] != NULL) ||
+            (is_there && hash_block((const u64 *)bytes) != page->hashes[block]))
+            changed |= 1ull << block;
     }
-    return true;
+    return changed;
 }
 
 static void clear_marks(struct copy *copy) {

@@ -32,7 +32,7 @@ _LEAST_BYTES = 24 * MIB
 _OVERHEAD_BYTES = 4 * MIB
 _MOST_PASSES, _MOST_WALKS, _WALKS_IN_DOUBT = 100, 12, 3
 _MARGIN = 0.01
-_FALL, _WALKS_AFTER_FALL = 0.02, 4
+_FALL, _WALKS_IF_SHORT = 0.02, 4
 _MOST_TORN_SHARE = 0.001
 _OBJECTS_PER_STEP = 1 << 16
 _FEWEST_GROUPS, _MOST_GROUPS, _HEAP_BYTES_PER_GROUP = 30_000, 400_000, 8192
@@ -180,9 +180,10 @@ class _Walker:
                 continue
             is_in_doubt = totals.doubtful_references and self.walks < _WALKS_IN_DOUBT
             is_no_less = totals.live_bytes >= (1 - _MARGIN) * expected
-            # Two walks in a row can miss the same reference, so a fall takes more to believe.
+            # Two walks in a row can miss the same reference, so any sign of that calls for more.
             has_fallen = totals.live_bytes < (1 - _FALL) * last_bytes
-            is_confirmed = untorn >= (_WALKS_AFTER_FALL - 1 if has_fallen else 1)
+            may_be_short = has_fallen or copy.was_cut_short
+            is_confirmed = untorn >= (_WALKS_IF_SHORT - 1 if may_be_short else 1)
             is_confirmed |= abs(totals.live_bytes - foretold) < _MARGIN * foretold
             if (is_confirmed and is_no_less and not is_in_doubt) or copy.is_unchanged(report):
                 return totals
