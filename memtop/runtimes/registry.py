@@ -1,5 +1,6 @@
 """The runtimes that memtop knows, and which of them a process runs."""
 
+import functools
 import importlib
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,12 @@ _names_by_executable: dict[tuple[int, int, int], str] = {}
 
 
 def runtimes() -> list[Runtime]:
-    modules = map(importlib.import_module, MODULES)
+    return _load(*MODULES)
+
+
+@functools.cache
+def _load(*names: str) -> list[Runtime]:
+    modules = map(importlib.import_module, names)
     return [each for one in modules for each in getattr(one, "RUNTIMES", None) or [one.RUNTIME]]
 
 

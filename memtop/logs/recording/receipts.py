@@ -30,6 +30,7 @@ class Receipt:
     def __init__(self, folder: Path, name: str) -> None:
         self._path = make_folder(folder / _FOLDER) / name
         self._renaming = threading.Lock()
+        self._is_kept = False
         with whole_file(self._path) as file:
             # The duplicate descriptor keeps the lock that `whole_file` took, until the run ends.
             self._file = open(os.dup(file.fileno()), "ab", buffering=0)  # noqa: SIM115
@@ -40,11 +41,12 @@ class Receipt:
     def set_kept(self, is_kept: bool) -> None:
         """Say whether the run's files are exempt from clean-up."""
         with self._renaming:
-            earlier = self._path
+            if is_kept == self._is_kept:
+                return
+            earlier, self._is_kept = self._path, is_kept
             self._path = earlier.with_name(earlier.name.removesuffix(_KEPT) + _KEPT * is_kept)
             try:
-                if self._path != earlier:
-                    earlier.rename(self._path)
+                earlier.rename(self._path)
             except OSError:
                 with contextlib.suppress(OSError):
                     earlier.unlink()

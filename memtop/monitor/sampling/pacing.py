@@ -19,11 +19,15 @@ class Pacer:
         self._share = share_of_core
         self._shortest_s = shortest_s
         self._costs_s = deque([0.0], maxlen=_RUNS_COMPARED)
-        self._due = 0.0
+        self._began = self._wait_s = 0.0
 
     @property
     def due(self) -> bool:
-        return time.monotonic() >= self._due
+        return self.is_overdue(1)
+
+    def is_overdue(self, waits: float) -> bool:
+        """Whether the job has waited that many times as long as it must."""
+        return time.monotonic() >= self._began + waits * self._wait_s
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -32,7 +36,8 @@ class Pacer:
             yield
         finally:
             self._costs_s.append(time.thread_time() - cpu_before)
-            self._due = began + max(self._shortest_s, min(self._costs_s) / self._share)
+            self._began = began
+            self._wait_s = max(self._shortest_s, min(self._costs_s) / self._share)
 
     def hurry(self) -> None:
-        self._due = 0.0
+        self._wait_s = 0.0

@@ -1,5 +1,6 @@
 """Writes the log from its own thread, so that a stalled disk or pipe never stalls sampling."""
 
+import queue
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -22,7 +23,8 @@ class Recorder:
         self._pending: deque[Sequence[Record]] = deque()
         self._dropped = 0
         self._lock = threading.Lock()
-        self._arrived = threading.Event()
+        # Waking a thread through this queue takes a fraction of what an Event does.
+        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
@@ -32,21 +34,22 @@ class Recorder:
             if len(self._pending) >= MOST_PENDING_TICKS:
                 self._dropped += len(self._pending.popleft())
             self._pending.append(records)
-        self._arrived.set()
+        if self._wakes.empty():
+            self._wakes.put(None)
 
     def close(self, wait_s: float = 10.0) -> None:
         self._closing = True
-        self._arrived.set()
+        self._wakes.put(None)
         self._thread.join(wait_s)
 
     def _run(self) -> None:
         while self._pending or not self._closing:
-            self._arrived.wait()
-            self._arrived.clear()
+            self._wakes.get()
             while self._pending:
                 with self._lock:
                     records, dropped, self._dropped = self._pending.popleft(), self._dropped, 0
-                self._writer.count_dropped(dropped)
+                if dropped:
+                    self._writer.count_dropped(dropped)
                 for record in records:
                     self._write(record)
         self._writer.close()

@@ -9,9 +9,11 @@ from memtop.logs.history import History
 from memtop.model import clock, events
 from memtop.model.records import Event
 from memtop.model.verdict import Status, Verdict
+from memtop.monitor.sampling.live_counts import LiveCounts
 from memtop.monitor.sampling.pacing import Pacer
 from memtop.monitor.targets.watched_process import WatchedProcess
 from memtop.runtimes.traits import traits_of
+from memtop.trend.thresholds import LEAST_RISE_BYTES
 
 # The CPU share for verdicts at one sample a second. Faster sampling raises it, for faster answers.
 _SHARE_OF_CORE = 0.0005
@@ -20,6 +22,8 @@ _BUCKETS = 512
 _JUDGED_AT_ONCE = 16
 # While a process keeps its size, fewer new samples than this are not worth a new verdict.
 _LEVEL_SAMPLES = 5
+# While nothing suggests a leak, verdicts take only this part of their share.
+_CALM_PART = 0.2
 
 
 class _Judged(NamedTuple):
@@ -40,16 +44,20 @@ class VerdictUpdater:
         self._spans: WeakKeyDictionary[WatchedProcess, float] = WeakKeyDictionary()
         self._members: Sequence[WatchedProcess] = ()
         self._judged: dict[WatchedProcess, _Judged] = {}
+        # The RSS and the census of the process on show, at its last verdict.
+        self._shown_basis: tuple[int, LiveCounts | None] = 0, None
 
     def step(self, members: Sequence[WatchedProcess], shown: WatchedProcess | None) -> None:
         """Judge the process on show, then whichever others have the most new samples."""
-        # Loaded after the first sample, which should not wait, and outside what the pacers count.
-        importlib.import_module("memtop.diagnosis.verdict")
+        if not self._members:
+            # Loaded after the first sample, which should not wait, and outside the pacers' count.
+            importlib.import_module("memtop.diagnosis.verdict")
         self._members = members
-        if shown and not shown.ended and (self._shown_pacer.due or self._is_outgrown(shown)):
+        if shown and not shown.ended and self._is_due(shown):
+            self._shown_basis = shown.rss, shown.live_counts
             with self._shown_pacer.running():
                 self.judge(shown)
-        if not self._others_pacer.due:
+        if members == [shown] or not self._others_pacer.due:
             return
         judged = self._judged = {
             each: self._judged.get(each) or _Judged(0, each.rss)
@@ -63,13 +71,26 @@ class VerdictUpdater:
                     judged[member] = _Judged(member.sample_count, member.rss)
                     self.judge(member)
 
-    def _is_outgrown(self, member: WatchedProcess) -> bool:
-        """Early in a run, a few more samples can change the answer."""
-        verdict, span = member.verdict, self._history.span(member.pid)
-        judged_s = self._spans.get(member, 0.0)
-        wait_s = judged_s * (0.5 if verdict and verdict.status is Status.STABLE else 0.15)
+    def _is_due(self, shown: WatchedProcess) -> bool:
+        is_calm = self._is_calm(shown)
+        if self._shown_pacer.is_overdue(1 / _CALM_PART if is_calm else 1):
+            return True
+        # Early in a run, a few more samples can change the answer.
+        verdict, span = shown.verdict, self._history.span(shown.pid)
+        judged_s = self._spans.get(shown, 0.0)
+        is_stable = verdict is not None and verdict.status is Status.STABLE
+        wait_s = judged_s * (0.5 if is_calm or is_stable else 0.15)
         wait_s = min(wait_s, (verdict and verdict.seconds_to_decide) or wait_s)
         return span is not None and span[1] - span[0] > judged_s + max(1.5, wait_s)
+
+    def _is_calm(self, shown: WatchedProcess) -> bool:
+        """Whether the last verdict saw no rise, and there has been neither one nor a census since."""
+        verdict, (rss, counts) = shown.verdict, self._shown_basis
+        saw_no_rise = verdict is not None and (
+            verdict.status is Status.STABLE
+            or (verdict.status is Status.UNDECIDED and verdict.shape is None)
+        )
+        return saw_no_rise and shown.rss - rss < LEAST_RISE_BYTES and shown.live_counts is counts
 
     def hurry(self) -> None:
         self._shown_pacer.hurry()

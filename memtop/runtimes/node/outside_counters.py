@@ -23,7 +23,7 @@ _GRACE_S = 5.0
 # Each costs about half a millisecond, so more workers than this take turns.
 _WORKERS_PER_TICK = 4
 # V8 counts its contexts one by one, so that gets this share of the time.
-_CONTEXTS_SHARE = 0.0001
+_CONTEXTS_SHARE = 0.00003
 _STARTING_S = 3.0
 _SHORTEST_RETRY_S, _LONGEST_RETRY_S = 0.02, 300.0
 _NOT_FOUND = "memtop did not find these in the memory of this build of Node."
@@ -129,6 +129,9 @@ class _Heaps:
         self._old_limit_address: int | None = None
         self._survivors: Survivors | None = None
         self._major_count: int | None = None
+        self._readings_since_major = 0
+        # The heap's limit, and the old generation's as it then was.
+        self._limits = (0, 0)
         self._workers: dict[Isolate, _Thread] = {}
         self._worker_numbers = itertools.count(1)
         self._had_workers = False
@@ -161,9 +164,13 @@ class _Heaps:
                 self._survivors = Survivors(self.main.isolate, self._old_limit_address)
         if figures.collections is None or self._survivors is None:
             return ()
+        is_new, self._major_count = self._is_new(figures), figures.collections.major
+        since = self._readings_since_major = 0 if is_new else self._readings_since_major + 1
+        # Between two major collections, looks at doubling intervals see the same words change.
+        if since.bit_count() > 1:
+            return ()
         old_used = int(counters["old_generation_used"] or 0)
         survived = self._survivors.update(figures.collections, old_used)
-        is_new, self._major_count = self._is_new(figures), figures.collections.major
         return (readings.natural_collection(t, self._pid, None, survived),) if is_new else ()
 
     def _is_new(self, figures: HeapStatistics) -> bool:
@@ -177,8 +184,10 @@ class _Heaps:
                 self._contexts = counted
             if counted or self._contexts:
                 self._contexts_due = began + (time.thread_time() - cpu_s) / _CONTEXTS_SHARE
-        counts = report["collections"]
-        (old_limit,) = read_words(self._v8.memory, self._old_limit_address or 0, 1)
+        counts, (heap_limit, old_limit) = report["collections"], self._limits
+        if heap_limit != report["heap_limit"] or not old_limit:
+            (old_limit,) = read_words(self._v8.memory, self._old_limit_address or 0, 1)
+            self._limits = report["heap_limit"], old_limit
         return {
             "contexts": self._contexts and self._contexts[0],
             "detached_contexts": self._contexts and self._contexts[1],

@@ -33,7 +33,7 @@ class Survivors:
         self._ruled_out: set[int] = set()
 
     def update(self, collections: Collections, old_used: int) -> int | None:
-        """Call it after each reading, with its figures. None until a major collection is seen."""
+        """Call it just after a reading, with its figures. None until a major collection is seen."""
         words = read_words(self._isolate.v8.memory, *self._place)
         now = self._isolate.collections()
         # The start of a major collection passes for a minor one, so none at all may have begun.
