@@ -5,6 +5,7 @@ No sentence is cut short, and no figure is given that the Overview gives with an
 
 import signal
 from collections.abc import Iterator
+from dataclasses import replace
 
 from memtop.charts.lines import Line
 from memtop.charts.scales import clock
@@ -53,6 +54,17 @@ def banner(
     lines += wrap(_notices(status, sample), width, most=4)
     lines += [padded([], width)] * (1 + _STEADY_ROWS - len(lines))
     return lines[: max(height // 2, 1)]
+
+
+def brought_up_to(status: RunStatus, watched_s: float) -> RunStatus:
+    """A calm process is seldom judged, and the banner's times must not stand still meanwhile."""
+    verdict = status.verdict
+    if not (verdict and 0 < verdict.span_seconds < watched_s):
+        return status
+    wait_s = verdict.seconds_to_decide
+    left_s = wait_s and max(wait_s - (watched_s - verdict.span_seconds), 1.0)
+    verdict = replace(verdict, span_seconds=watched_s, seconds_to_decide=left_s)
+    return replace(status, verdict=verdict)
 
 
 def culprit_sentence(culprit: Culprit, lead: tuple[str, str] = ("", "")) -> Paragraph:

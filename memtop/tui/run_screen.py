@@ -18,7 +18,7 @@ from memtop.model.units import format_duration
 from memtop.monitor.sources.source import RunStatus, Source
 from memtop.process.source_files import SourceLine
 from memtop.tui import bars
-from memtop.tui.banner import banner, verdict_in_full
+from memtop.tui.banner import banner, brought_up_to, verdict_in_full
 from memtop.tui.culprit import CulpritScreen
 from memtop.tui.dialogs import Notice, Prompt
 from memtop.tui.help import help_text
@@ -190,7 +190,9 @@ class RunScreen(PanelScreen[None]):
         view = self._shown = self._view(status, width)
         ratio = overview.ratio_words(view) if view else ""
         has_keys = self.source.controls is not None
-        verdict = banner(status, newest, ratio, self._culprit is not None, has_keys, width, height)
+        span = None if self.source.playback or not newest else self.source.history.span(newest.pid)
+        told = brought_up_to(status, span[1] - span[0]) if span else status
+        verdict = banner(told, newest, ratio, self._culprit is not None, has_keys, width, height)
         message = wrap([self._message] if self._message else [], width, most=3)
         top = len(verdict) + 2
         area = Region(0, top, width, max(height - top - len(message) - 1, 1))

@@ -13,7 +13,7 @@ from memtop.model.records import Gap, Identity, Sample, Table
 from memtop.model.shares import LOST_BLOCKS
 from memtop.model.short_commands import short_command
 from memtop.model.steps import NextAction, Suggestion
-from memtop.model.units import GIB, MIB
+from memtop.model.units import GIB, MIB, format_duration
 from memtop.model.verdict import Pool, Status, Verdict
 from tests.support.fake_source import LEAK, PID, START, FakeSource, heap_leak, sample_at
 from tests.support.screen import LARGE, SMALL, viewing
@@ -121,6 +121,18 @@ async def test_undecided_is_still_watching_with_the_time_that_it_needs():
         assert "STILL WATCHING needs about 40 s more" in banner(viewer)
         assert "Nothing has grown so far." in viewer.text
         assert not re.search("(?i)undecided|NEXT", viewer.text)
+
+
+async def test_the_banner_keeps_time_between_two_verdicts():
+    source = FakeSource()
+    first_t, last_t = source.history.span()
+    verdict = Verdict(
+        Status.UNDECIDED, "", span_seconds=last_t - first_t - 20, seconds_to_decide=33
+    )
+    source.update(verdict=verdict, worst=verdict)
+    async with viewing(source, SMALL) as viewer:
+        watched = format_duration(last_t - first_t)
+        assert f"needs about 20 s more watched {watched}" in banner(viewer)
 
 
 async def test_a_log_without_times_shows_no_clock_and_no_hourly_rate():

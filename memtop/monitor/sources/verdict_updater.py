@@ -84,7 +84,7 @@ class VerdictUpdater:
         return span is not None and span[1] - span[0] > judged_s + max(1.5, wait_s)
 
     def _is_calm(self, shown: WatchedProcess) -> bool:
-        """Whether the last verdict saw no rise, and there has been neither one nor a census since."""
+        """Whether the last verdict saw no rise, and neither RSS nor a census has news since."""
         verdict, (rss, counts) = shown.verdict, self._shown_basis
         saw_no_rise = verdict is not None and (
             verdict.status is Status.STABLE
