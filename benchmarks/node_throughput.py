@@ -19,7 +19,7 @@ from pathlib import Path
 SERVER = Path(__file__).with_suffix(".js")
 WARM_UP_S = 30
 SETTLE_S = 2
-IDLE_S = 30
+IDLE_S, SLICE_S = 30, 3
 
 
 def share_one_core():
@@ -97,8 +97,9 @@ def idle_cost(node):
     with server(node, "idle") as idle, server(node, "idle") as twin:
         time.sleep(IDLE_S)  # V8 tidies an idle heap for a while.
         with watched(idle):
-            (_, cpu_s), (_, twin_cpu_s) = work_during(IDLE_S, (idle, twin))
-    return (cpu_s - twin_cpu_s) / IDLE_S
+            slices = [work_during(SLICE_S, (idle, twin)) for _ in range(IDLE_S // SLICE_S)]
+    # One collection in either server would outweigh all else in a sum.
+    return statistics.median(own[1] - twins[1] for own, twins in slices) / SLICE_S
 
 
 def main():
