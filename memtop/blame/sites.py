@@ -26,7 +26,10 @@ class NativeSampler:
         span, limit = format_duration(duration_s), f"{100 * options.overhead:g}%"
         if options.extensions:
             span += f" to {format_duration(duration_s * (1 + options.extensions))}"
-        note = f"Sampling native allocations for {span} slows the process by at most {limit}."
+        note = (
+            f"Sampling native allocations for {span} slows the process by at most {limit}. "
+            "It takes longer if the process mostly waits for a CPU."
+        )
         return Plan(Action.ATTACH, notes=(note,))
 
     def find_sites(self, request: BlameRequest) -> Blame:

@@ -41,7 +41,7 @@ def _parse_overhead(text: str) -> float:
     "--duration",
     "duration_s",
     type=duration_from(1),
-    help="How long to sample.  [default: 10s, and up to 30s while samples are too few]",
+    help="How long to sample.  [default: 10s; up to 30s for native memory and Go]",
 )
 @click.option(
     "--region",
