@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from memtop.model import events, locations
 from memtop.model.records import Event, Json
-from memtop.model.shares import LOST_BLOCKS, LOST_PATTERNS
+from memtop.model.shares import LOST_BLOCKS, LOST_PATTERNS, explains
 from memtop.model.steps import NextAction
 from memtop.model.text import printable
 from memtop.model.units import format_rate
@@ -38,6 +38,8 @@ class Culprit:
     native_bytes: int = 0
     # The time of each count, and the bytes that the holder had then.
     growth: tuple[tuple[float, int], ...] = ()
+    # For lost memory, the function that blame has named. `location` is then its line.
+    allocated_by: str = ""
 
     @property
     def is_lost(self) -> bool:
@@ -47,7 +49,7 @@ class Culprit:
     @property
     def action(self) -> NextAction | None:
         """What can tell more, but only by going inside the process."""
-        return NextAction.BLAME if self.is_lost else None
+        return NextAction.BLAME if self.is_lost and not self.allocated_by else None
 
     @property
     def short_location(self) -> str | None:
@@ -57,7 +59,9 @@ class Culprit:
     def summary(self) -> str:
         explains = f"explain {self.share:.0%} of the growth."
         if self.is_lost:
-            return f"{self._plural} that nothing refers to pile up, and {explains}"
+            site = ", ".join(filter(None, (self.allocated_by, self.short_location)))
+            made = f" They come from {site}." * bool(self.allocated_by)
+            return f"{self._plural} that nothing refers to pile up, and {explains}{made}"
         where = ", ".join(filter(None, (self.holder, self.short_location)))
         return f"{self._plural} pile up{f' in {where}' if where else ''}, and {explains}"
 
@@ -96,7 +100,8 @@ class LastRun:
         text += "." if rate_now is None else f"; this one is at {format_rate(rate_now)}."
         if not self.culprit:
             return text
-        holder = self.culprit.holder or "Its culprit"
+        unnamed = "The lost memory" if self.culprit.is_lost else "Its culprit"
+        holder = self.culprit.holder or unnamed
         outcomes = {True: "still grows.", False: "no longer grows.", None: "is being watched."}
         return f"{text} {holder} {outcomes[self.still_grows]}"
 
@@ -106,7 +111,10 @@ class LastRun:
 
 def standing_culprit(happened: Sequence[Event]) -> Culprit | None:
     """From one process's events, oldest first: the last culprit, unless it was withdrawn."""
-    return _culprit(_newest(happened, events.CULPRIT).get("culprit"))
+    culprit = _culprit(_newest(happened, events.CULPRIT).get("culprit"))
+    if culprit and culprit.is_lost:
+        return _with_site(culprit, _list(_newest(happened, events.BLAME).get("sites")))
+    return culprit
 
 
 def last_run(happened: Sequence[Event]) -> LastRun | None:
@@ -121,6 +129,16 @@ def last_run(happened: Sequence[Event]) -> LastRun | None:
         _culprit(data.get("culprit")),
         grows if isinstance(grows, bool) else None,
     )
+
+
+def _with_site(culprit: Culprit, sites: Sequence[object]) -> Culprit:
+    site = sites[0] if sites and isinstance(sites[0], dict) else {}
+    # Both are shares of the same growth, so at least this much of it is lost and from that site.
+    if not explains(culprit.share + (_number(site.get("share")) or 0.0) - 1):
+        return culprit
+    file, line = _text(site.get("file")), _number(site.get("line"))
+    location = f"{file}:{line:.0f}" if file and line else None
+    return replace(culprit, allocated_by=_text(site.get("function")), location=location)
 
 
 def _newest(happened: Sequence[Event], kind: str) -> Mapping[str, Any]:

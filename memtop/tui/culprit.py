@@ -16,7 +16,7 @@ from memtop.model.units import format_duration, format_size
 from memtop.process.source_files import SourceLine
 from memtop.tui import bars
 from memtop.tui.banner import culprit_sentence
-from memtop.tui.hints import FIND_ALLOCATOR
+from memtop.tui.hints import find_allocator
 from memtop.tui.panel_screen import PanelScreen
 from memtop.tui.panels import (
     FRAME_HEIGHT,
@@ -87,7 +87,7 @@ class CulpritScreen(PanelScreen[str | None]):
         culprit = self.culprit
         title: Line = [(" memtop ", "bold accent"), (" what leaks ", "bold title")]
         area = Region(0, 1, width, max(height - 2, 1))
-        step = Paragraph(FIND_ALLOCATOR, "", (f"{'next':9}", "muted"))
+        step = Paragraph(find_allocator(culprit), "", (f"{'next':9}", "muted"))
         told = [culprit_sentence(culprit), *culprit_facts(culprit), *[step] * self._offers_blame]
         lines = self._source_around(culprit.location) if culprit.location else ()
         layout = holder_layout(

@@ -1,14 +1,15 @@
 """Words a result's suggestions with the screen's keys and tabs."""
 
-from memtop.blame.request import DEFAULT_OVERHEAD, USUAL_SPAN
+from memtop.blame.request import DEFAULT_DURATION_S, DEFAULT_OVERHEAD, USUAL_SPAN
+from memtop.model.culprit import Culprit
 from memtop.model.records import Sample
+from memtop.model.shares import LOST_REFERENCES
 from memtop.model.steps import NextAction, NextStep, Remedy
 from memtop.model.verdict import Status, Verdict
 
-FIND_ALLOCATOR = (
-    f"Press b to name the function that allocates them. That takes {USUAL_SPAN}, and slows the "
-    f"process by at most {DEFAULT_OVERHEAD:.0%}."
-)
+_SAMPLING_COST = f"takes {USUAL_SPAN}, and slows the process by at most {DEFAULT_OVERHEAD:.0%}"
+# Python's objects are traced from inside, which no overhead limits.
+_TRACING_COST = f"takes up to {DEFAULT_DURATION_S:g} s, and can slow the process a great deal"
 _KEYS = {
     NextAction.COMPARE_SNAPSHOTS: "Press s, let it work, and then press d",
     NextAction.BLAME: "Press b",
@@ -34,10 +35,15 @@ def compares(step: NextStep) -> bool:
     return not isinstance(step, str) and step.action is NextAction.COMPARE_SNAPSHOTS
 
 
+def find_allocator(culprit: Culprit) -> str:
+    cost = _TRACING_COST if culprit.pattern == LOST_REFERENCES else _SAMPLING_COST
+    return f"Press b to name the function that allocates them. That {cost}."
+
+
 def next_step(verdict: Verdict, sample: Sample | None, has_keys: bool) -> str:
     """The one step for the banner. Empty where the answer is there, or only needs time."""
     if verdict.culprit:
-        return FIND_ALLOCATOR if has_keys and verdict.culprit.action is NextAction.BLAME else ""
+        return find_allocator(verdict.culprit) if has_keys and verdict.culprit.action else ""
     if not verdict.steps or verdict.seconds_to_decide or verdict.status is Status.STABLE:
         return ""
     step = verdict.steps[0]

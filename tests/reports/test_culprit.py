@@ -7,6 +7,7 @@ import pytest
 import memtop
 from memtop.model.culprit import Culprit, LastRun, last_run, standing_culprit
 from memtop.model.records import Event
+from memtop.model.steps import NextAction
 from memtop.reports.session.formats import render
 from memtop.reports.session.report import build_report
 from tests.support.runs import MIB, PID, T0, node_run, read_run, write_log
@@ -29,6 +30,21 @@ def named(second, culprit=CULPRIT):
 def report_on(tmp_path, records):
     path = write_log(tmp_path / "run.jsonl", sorted(records, key=lambda record: record.t))
     return build_report(read_run(path), path)
+
+
+def test_lost_memory_gets_the_site_that_blame_found(tmp_path):
+    lost = named(60, replace(CULPRIT, holder="", location=None, pattern="lost references"))
+
+    def verdict_after_blame(share):
+        site = {"function": "send_state", "file": "/srv/feed.py", "line": 17, "share": share}
+        blamed = Event(T0 + 70, PID, "blame", "", {"sites": [site]})
+        return report_on(tmp_path, [*node_run(), lost, blamed]).verdict
+
+    verdict = verdict_after_blame(0.99)
+    assert verdict.culprit.summary.endswith("They come from send_state, /srv/feed.py:17.")
+    assert verdict.culprit.action is None
+    assert "send_state" in verdict.steps[0]
+    assert verdict_after_blame(0.2).culprit.action is NextAction.BLAME
 
 
 @pytest.mark.parametrize("output_format", ["text", "markdown", "html", "json"])

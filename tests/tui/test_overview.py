@@ -10,7 +10,7 @@ from memtop.charts.scales import value_scale
 from memtop.model.culprit import LastRun
 from memtop.model.figures import Unit
 from memtop.model.records import Gap, Identity, Sample, Table
-from memtop.model.shares import LOST_BLOCKS
+from memtop.model.shares import LOST_BLOCKS, LOST_REFERENCES
 from memtop.model.short_commands import short_command
 from memtop.model.steps import NextAction, Suggestion
 from memtop.model.units import GIB, MIB, format_duration
@@ -68,6 +68,11 @@ async def test_lost_blocks_come_with_one_key_and_its_cost_while_the_process_runs
         source.update(ended=source.happen("exit", signal=9, oom_killed=True))
         await viewer.sees("ENDED", "nothing refers to")
         assert "Press b" not in viewer.text
+
+
+async def test_tracing_lost_references_is_not_promised_to_be_cheap():
+    async with viewing(judged(heap_leak(pattern=LOST_REFERENCES, holder="")), SMALL) as viewer:
+        assert re.search("NEXT Press b .* slow the process a great deal", banner(viewer))
 
 
 async def test_a_hostile_culprit_stays_text_at_any_size():

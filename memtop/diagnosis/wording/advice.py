@@ -90,7 +90,10 @@ def _for_a_leak(readings: Readings, found: Conclusion, kinds: set[str]) -> Itera
     culprit = standing_culprit(readings.trace.events)
     if culprit and culprit.is_lost:
         # No variable holds it, so neither a snapshot nor a cache's limit is of any use.
-        yield Suggestion(NextAction.BLAME, "name the function that allocates what is lost.")
+        if culprit.allocated_by:
+            yield f"Find out why what {culprit.allocated_by} allocates is never freed."
+        else:
+            yield Suggestion(NextAction.BLAME, "name the function that allocates what is lost.")
         yield _more_memory(readings, found)
         return
     if culprit:
@@ -106,7 +109,10 @@ def _for_a_leak(readings: Readings, found: Conclusion, kinds: set[str]) -> Itera
         yield _to_see_more(readings, growth.may_be)
     yield from own
     for step in _FOR_A_LEAK.get(growth.region or "", ()):
-        yield step.format(target=_target(readings)) if isinstance(step, str) else step
+        if isinstance(step, str):
+            yield step.format(target=_target(readings))
+        elif not (culprit and step.action is NextAction.COMPARE_SNAPSHOTS):
+            yield step
     if growth.region == regions.STORE:
         return
     yield (

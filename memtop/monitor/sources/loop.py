@@ -32,7 +32,7 @@ _MOST_COLLECTED = 15
 _LAUNCHING_S = 0.3
 # A launcher such as npm has started its program within this.
 _LAUNCHER_S = 10.0
-_CHANGES_THE_VERDICT = (events.HEAP_GRAPH, events.TRIM, events.EXEC, events.RESTART)
+_CHANGES_THE_VERDICT = (events.HEAP_GRAPH, events.TRIM, events.BLAME, events.EXEC, events.RESTART)
 
 
 class SamplingLoop:
