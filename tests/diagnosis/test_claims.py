@@ -12,7 +12,7 @@ from memtop.model.records import Event, Gap
 from memtop.model.traits import RuntimeTraits, Traits
 from memtop.model.units import GIB, MIB
 from tests.support import simulator
-from tests.support.traces import START, judge, judge_run, make_trace, mib, until
+from tests.support.traces import START, event, judge, judge_run, make_trace, mib, until
 
 T = np.arange(300.0)
 HOURS = T / 3600
@@ -87,6 +87,22 @@ def test_a_cache_with_a_bound_is_not_a_leak_while_it_fills_but_hides_none():
     filling = judge(node(15 + cache, bounded_bytes=mib(cache)))
     assert (filling.status, "has a bound" in filling.summary) == ("undecided", True)
     assert judge(node(15 + cache, bounded_bytes=50 * MIB)).status == "leak"
+
+
+@pytest.mark.parametrize("rate", [0, 60])
+def test_stable_mentions_a_bounded_cache_that_fills_faster_than_it_rules_out(rate):
+    cache = rate * HOURS
+    verdict = judge(until(node(15 + cache, bounded_bytes=mib(cache), live_buffers=MIB), 100))
+    assert verdict.status == "stable"
+    assert ("still filling, at +60.0 MiB/h" in verdict.summary) == bool(rate)
+
+
+def test_no_step_asks_for_a_holder_that_has_been_named():
+    trace = node(15 + 350 * HOURS)
+    named = event(200, "culprit", culprit={"what": "Ticket", "holder": "byId"})
+    before, after = (judge(replace(trace, events=each)).next_steps for each in ((), (named,)))
+    assert "what holds it" in before[0]
+    assert not [step for step in after if "what holds it" in step]
 
 
 def test_a_heap_that_climbs_under_a_level_rss_is_a_leak():

@@ -85,6 +85,7 @@ def summary(
         if trends.readings.knows_rss:
             unknown = _unknown_plateau(trends) + _unknown_falls(trends.readings)
         bound = trends.readings.rate_text(sum(found.level)).lstrip("+")
+        unknown += _bounded_growth(trends.readings, sum(found.level))
         return (
             f"Stable over {span}: {_LEVEL[found.shape or 'flat']}. A leak slower than "
             f"{bound} would not have shown.{unknown}"
@@ -131,6 +132,16 @@ def _alternatives(growth: RegionGrowth) -> str:
         return ""
     others = " or ".join(_ALTERNATIVES[name] for name in growth.may_be)
     return f" It may be either that or {others}: these figures cannot tell them apart."
+
+
+def _bounded_growth(readings: Readings, fastest_leak: float) -> str:
+    """Otherwise the chart would show a rise that the summary seems to rule out."""
+    bounded = readings.counted("bounded_bytes")
+    recent = bounded.covering(readings.t[-1] - readings.span / 2)
+    if not recent.span or recent.rise <= fastest_leak * recent.span:
+        return ""
+    rate = readings.rate_text(recent.rise / recent.span)
+    return f" A cache or queue that has a bound is still filling, at {rate}."
 
 
 def _unknown_plateau(trends: RegionTrends) -> str:
