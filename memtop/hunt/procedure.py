@@ -14,7 +14,7 @@ from memtop.hunt.growth import IN_USE_REGIONS, THREADS
 from memtop.hunt.result import Culprit, Result
 from memtop.hunt.rounds import Consent, Rounds
 from memtop.hunt.table_hints import clues_for, fix_for
-from memtop.hunt.workload import Halt, Interrupted, Workload, await_ready
+from memtop.hunt.workload import Halt, Interrupted, RepeatedAction, Workload, await_ready
 from memtop.model import clock, events, regions
 from memtop.model.records import Event
 from memtop.model.traits import Traits
@@ -100,9 +100,11 @@ class Hunt:
             self._progress("Waiting for the target to be ready")
             await_ready(recipe.ready, recipe.ready_timeout_s, self.halt)
         self._rounds.attach_to_new_processes()
-        self._progress("Warming up")
+        workload = recipe.workload
+        repeats = isinstance(workload, RepeatedAction) and recipe.warmup_s is None
+        self._progress("Warming up" + f" with {workload.most_steps} actions (--repeat)" * repeats)
         self._began = time.monotonic()
-        recipe.workload.warm_up(recipe.warmup_s, self.halt)
+        workload.warm_up(recipe.warmup_s, self.halt)
         self._rounds.attach_to_new_processes()
         self._rounds.begin()
 
