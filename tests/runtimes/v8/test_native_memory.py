@@ -93,9 +93,9 @@ def test_an_addons_blocks_are_lost_or_held_by_its_global(children, build, tmp_pa
     suspects = suspects_of(children, build, "leaky kept lost", tmp_path)
     names = ("all_images in wrappers.node", "lost blocks")
     assert [native_bytes(suspects, name) for name in names] == [IMAGES] * 2
-    # Dead stack frames and malloc's stale links lead to a few dozen images, so many must be lost.
-    first, _, last = censuses_of(children, build, "leaky lost", rounds=4)
-    assert (last.lost_bytes - first.lost_bytes) / 4 == IMAGES
+    # Stale words in Node's own memory lead to up to a hundred images, so many must be lost.
+    first, _, last = censuses_of(children, build, "leaky lost", rounds=12)
+    assert (last.lost_bytes - first.lost_bytes) / 12 == IMAGES
 
 
 @pytest.mark.long
