@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -78,19 +79,24 @@ class VerdictUpdater:
         # Early in a run, a few more samples can change the answer.
         verdict, span = shown.verdict, self._history.span(shown.pid)
         judged_s = self._spans.get(shown, 0.0)
-        is_stable = verdict is not None and verdict.status is Status.STABLE
-        wait_s = judged_s * (0.5 if is_calm or is_stable else 0.15)
+        wait_s = judged_s * (0.5 if is_calm or self._is_surely_stable(shown) else 0.15)
         wait_s = min(wait_s, (verdict and verdict.seconds_to_decide) or wait_s)
         return span is not None and span[1] - span[0] > judged_s + max(1.5, wait_s)
 
     def _is_calm(self, shown: WatchedProcess) -> bool:
         """Whether the last verdict saw no rise, and neither RSS nor a census has news since."""
         verdict, (rss, counts) = shown.verdict, self._shown_basis
-        saw_no_rise = verdict is not None and (
-            verdict.status is Status.STABLE
-            or (verdict.status is Status.UNDECIDED and verdict.shape is None)
+        saw_no_rise = self._is_surely_stable(shown) or (
+            verdict is not None and verdict.status is Status.UNDECIDED and verdict.shape is None
         )
         return saw_no_rise and shown.rss - rss < LEAST_RISE_BYTES and shown.live_counts is counts
+
+    def _is_surely_stable(self, member: WatchedProcess) -> bool:
+        """False while `stable` is only an earlier answer, which is kept through a doubt."""
+        verdict = member.verdict
+        if verdict is None or verdict.status is not Status.STABLE:
+            return False
+        return verdict.span_seconds == self._spans.get(member)
 
     def hurry(self) -> None:
         self._shown_pacer.hurry()
@@ -101,6 +107,9 @@ class VerdictUpdater:
         if (trace := self._history.trace(member.pid, buckets=_BUCKETS)) is None:
             return None
         previous = member.verdict
+        if previous and self._is_surely_stable(member) and len(trace.t) > 1:
+            # The long wait between such verdicts must not use up the time for which it is kept.
+            previous = replace(previous, span_seconds=float(trace.t[-2] - trace.t[0]))
         self._spans[member] = float(trace.t[-1] - trace.t[0])
         # Only a leak needs them, so they are looked up on demand.
         others = (

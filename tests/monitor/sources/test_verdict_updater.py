@@ -52,3 +52,10 @@ def test_a_leak_after_a_calm_is_judged_at_the_full_pace(watch):
     given = watch([200 * MIB] * 600 + [(200 + second) * MIB for second in range(180)])
     assert len([t for t, _ in given if t >= 600]) == 6
     assert given[-1][1] is Status.LEAK
+
+
+def test_stable_outlasts_a_brief_doubt_after_a_long_calm_but_not_a_lasting_one(watch):
+    given = watch([200 * MIB] * 700 + [(203 + second // 40) * MIB for second in range(200)])
+    # The second step raises the doubt, at 780 s.
+    assert [t for t, status in given if t >= 700 and status is Status.STABLE] == [700, 780, 810]
+    assert (840, Status.UNDECIDED) in given
