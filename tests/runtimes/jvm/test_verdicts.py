@@ -63,7 +63,8 @@ def test_a_concurrent_collectors_leak_is_in_heap(children, tmp_path, collector):
     depot = start_depot(children, f"-XX:+Use{collector}GC", work=("static", 50), version="25")
     log = record(children, tmp_path, depot)
     wait_until(lambda: "leak" in statuses(log), timeout=300)
-    assert verdict_of(log)["region"] == "heap"
+    # A report judges afresh, and one more sample can put so early a leak in doubt again.
+    assert [line["region"] for line in lines_of(log, kind="verdict", status="leak")] == ["heap"]
 
 
 @pytest.mark.parametrize(
