@@ -72,7 +72,10 @@ class RuleActions:
                 self._worker.start()
 
     def wait(self, timeout_s: float) -> None:
-        if worker := self._worker:
+        # Under the lock it has started, and only then can it be joined.
+        with self._lock:
+            worker = self._worker
+        if worker:
             worker.join(timeout_s)
 
     def perform(self, rule: Rule, value: float | None, with_graph: bool) -> None:

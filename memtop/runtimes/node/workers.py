@@ -51,6 +51,7 @@ class Workers:
         self._channel, self._count, self._has_agent = channel, count, has_agent
         self._pollers: dict[str, ReaderPoller] = {}
         self._search: threading.Thread | None = None
+        self._starting = threading.Lock()
         self._main: Json = {}
         self._reports_since_entering = 0
 
@@ -121,9 +122,11 @@ class Workers:
         ]
 
     def _begin_search(self) -> None:
-        if self._search is None and not self.sees_all and self._main.get("may_miss_workers"):
-            self._search = threading.Thread(target=self._find, name="node-workers", daemon=True)
-            self._search.start()
+        # Sampling and an action may both come here, and only a started thread can be joined.
+        with self._starting:
+            if self._search is None and not self.sees_all and self._main.get("may_miss_workers"):
+                self._search = threading.Thread(target=self._find, name="node-workers", daemon=True)
+                self._search.start()
 
     def _find(self) -> None:
         """Look for Worker objects in the main thread's heap, and announce them to the agent."""
