@@ -30,6 +30,7 @@ _FILE_BYTES_PER_BYTE, _LEAST_FILE_BYTES = 1.7, 4 * MIB
 # Marking takes a bit for every eight bytes of heap, and as much again may go to its stacks.
 _MARKING_SHARE, _WORK_BYTES = 1 / 32, 8 * MIB
 _SMALL_EDEN_BYTES = 64 * MIB
+_COUNTER_PERIOD_S, _MOST_COUNTER_PERIODS = 0.1, 10
 # A thread, and the address space of its stack and its malloc arena.
 _LISTENER_BYTES, _LISTENER_RESERVED_BYTES = MIB, 66 * MIB
 _LISTENER_STAYS = "As after jcmd, the JVM keeps an idle thread and a socket in /tmp until it ends."
@@ -85,7 +86,7 @@ class JvmProbe:
         with self._commanding(Action.GC) as timeout_s:
             began = time.monotonic()
             protocol.ask(self._process, "jcmd", command, timeout_s=timeout_s)
-            pause_s, after = time.monotonic() - began, self._heap()
+            pause_s, after = time.monotonic() - began, self._heap_after_collecting(before)
         data: dict[str, object] = {"heap_before": None, "heap_after": None}
         if before and after:
             if before.collections[1:] == after.collections[1:]:
@@ -167,6 +168,16 @@ class JvmProbe:
             return replace(heap, used=usage.used_bytes(self._jvm.structs(), heap))
         # Until the first collection, some collectors count nothing.
         return replace(heap, used=heap.used or heap.committed)
+
+    def _heap_after_collecting(self, before: Generations | None) -> Generations | None:
+        """Shenandoah answers first, and updates its counters a moment later."""
+        if before is None or before.collector is not Collector.SHENANDOAH:
+            return self._heap()
+        for _ in range(_MOST_COUNTER_PERIODS):
+            time.sleep(_COUNTER_PERIOD_S)
+            if (after := self._heap()) is None or after.used < before.used:
+                break
+        return after
 
     def _live_bytes(self) -> int:
         if (heap := self._heap()) is None:
