@@ -74,7 +74,9 @@ def test_the_program_goes_on_with_its_profile_off(children, seed, fault):
 
     blame = start()
     if seed % 5 == 4:
-        wait_until(psutil.Process(blame.pid).children, "the helper, which has not written yet")
+        helpers = psutil.Process(blame.pid).children
+        wait_until(lambda: helpers() or blame.poll() is not None, "the helper, before it writes")
+        assert blame.poll() is None, blame.errors()
     else:
         wait_until(lambda: profile_rate(go), "the profile to be switched on")
         time.sleep(rng.choice([0, 1]) * rng.random())
