@@ -127,7 +127,8 @@ def test_collections_are_counted(children, build):
 
 @every_build
 def test_the_size_after_a_major_collection_ignores_what_came_since(children, build):
-    target = Target(children, build)
+    # Background threads make `heapUsed` just after a collection vary by half a MiB.
+    target = Target(children, build, "--single-threaded")
     survivors = Survivors(target.main, target.statistics.find_old_limit(target.main))
 
     def update():
